@@ -1,0 +1,55 @@
+// Floats to and from text, whatever the process's locale.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// libc++ has <charconv> for floats only in recent versions.
+#ifndef __cpp_lib_to_chars
+#include <cmath>
+#include <locale>
+#include <sstream>
+#endif
+
+#include "fastdispatch/config.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI {
+namespace detail {
+
+/// The value of a well-formed decimal with no sign, or nothing if it is out of range.
+inline std::optional<double> decimal_to_double(std::string_view text) {
+  double value = 0;
+#ifdef __cpp_lib_to_chars
+  const bool ok = std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc();
+#else
+  std::istringstream stream{std::string(text)};
+  stream.imbue(std::locale::classic());
+  const bool ok = stream >> value || std::fpclassify(value) == FP_SUBNORMAL;
+#endif
+  return ok ? std::optional(value) : std::nullopt;
+}
+
+/// As printf's "%.17g", which reads back as the same value.
+inline std::string double_to_decimal(double value) {
+  constexpr int kDigits = std::numeric_limits<double>::max_digits10;
+#ifdef __cpp_lib_to_chars
+  std::array<char, 32> buffer{};
+  char* first = buffer.data();
+  return {
+      first,
+      std::to_chars(first, first + buffer.size(), value, std::chars_format::general, kDigits).ptr};
+#else
+  std::ostringstream stream;
+  stream.imbue(std::locale::classic());
+  stream.precision(kDigits);
+  stream << value;
+  return stream.str();
+#endif
+}
+
+}  // namespace detail
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI
