@@ -1,0 +1,17 @@
+# Sourced by every stage: stop at the first error, work in the checkout, and print the time taken.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+root=$PWD
+stage=$(basename "$0")
+scratch=$(mktemp -d)
+export CMAKE_TOOLCHAIN_FILE=$root/.ci/settings.cmake
+
+finish() {
+  local status=$? outcome=passed
+  ((status == 0)) || outcome=FAILED
+  rm -rf "$scratch"
+  echo "== $stage $outcome in $SECONDS s"
+}
+trap finish EXIT
+echo "== $stage"
