@@ -77,7 +77,7 @@ py::tuple reduce_schema(const Schema& self) {
     throw py::type_error("cannot pickle the schema of " + self.name +
                          ": the schema language cannot spell its signature. Pickle the op.");
   }
-  // A pybind11 function does not pickle by name, but a class does.
+  // Through the class, which pickles by its public name as a pybind11 function does not.
   const py::object call = py::module_::import("operator").attr("methodcaller")("_parse", text);
   return py::make_tuple(py::module_::import("operator").attr("call"),
                         py::make_tuple(call, package_attribute("Schema")));
