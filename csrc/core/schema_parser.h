@@ -16,6 +16,7 @@ inline constexpr std::string_view kTupleName = "Tuple";
 inline constexpr std::string_view kEscapeLetters = "\\'\"abfnrtv";
 inline constexpr std::string_view kEscapedCharacters = "\\'\"\a\b\f\n\r\t\v";
 
+const Type& without_optional(const Type&&) = delete;
 inline const Type& without_optional(const Type& type) {
   return type.kind == Type::Kind::Optional && type.element ? *type.element : type;
 }
