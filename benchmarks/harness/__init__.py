@@ -1,0 +1,1 @@
+"""What every row shares: declaring, timing, building and reporting."""

@@ -1,0 +1,54 @@
+// The kernels of our side. The peers' are in c10_kernels.cpp, tvm_ffi_kernels.cpp and
+// plain_pybind11.cpp.
+#include <fastdispatch/fastdispatch.h>
+
+#include <cstdint>
+#include <utility>
+
+#include "loop.h"
+
+namespace fd = fastdispatch;
+
+namespace {
+
+std::int64_t fallback_count = 0;
+
+std::int64_t empty(const fd::Tensor& /*a*/, const fd::Tensor& /*b*/) { return 1; }
+
+std::int64_t add_one(const fd::Tensor& a, const fd::Tensor& b) {
+  static const auto below =
+      fd::op("native::layered").typed<decltype(empty)>().below(fd::key("native.layer"));
+  return below(a, b) + 1;
+}
+
+bool pass_on(const fd::Op& op, fd::Stack& stack) {
+  static const fd::Key self = fd::key("native.layer");
+  ++fallback_count;
+  op.below(self).call_boxed(stack);
+  return true;
+}
+
+std::int64_t choose(std::int64_t a, std::int64_t b, bool first) { return first ? a : b; }
+
+std::int64_t add_first(const fd::Tensor& a, const fd::Tensor& b) {
+  return *a.data<std::int64_t>() + *b.data<std::int64_t>();
+}
+
+}  // namespace
+
+std::int64_t bench::take_fallback_count() { return std::exchange(fallback_count, 0); }
+
+FASTDISPATCH_LIBRARY(native, lib) {
+  const fd::Key layer = fd::layer("native.layer");
+  lib.define("plain(Tensor a, Tensor b) -> int");
+  lib.define("layered(Tensor a, Tensor b) -> int");
+  lib.kernel<&empty>("plain", "numpy");
+  lib.kernel<&empty>("layered", "numpy");
+  lib.kernel<&add_one>("layered", layer);
+  lib.fallback<&pass_on>(layer);
+
+  lib.define("choose(int a, int b, bool first) -> int");
+  lib.define("add_first(Tensor a, Tensor b) -> int");
+  lib.kernel<&choose>("choose", "default");
+  lib.kernel<&add_first>("add_first", "numpy");
+}

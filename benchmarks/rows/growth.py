@@ -1,0 +1,124 @@
+"""What many ops, keys, calls and threads cost. Keys are permanent, so these run in subprocesses."""
+
+import gc
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from harness import native
+from harness.catalog import Group, faster, under, within
+from harness.timing import Bench, Measurement, Side, in_fresh_process, require, statement
+
+from .python_kernels import kernel, on_arrays, pair_op
+
+GROUP = Group("Growth and memory", position=50)
+
+
+def time_to_define(count: int) -> float:
+    import fastdispatch as fd
+
+    schemas = [f"crowd::op{i}(Tensor a, Tensor b) -> int" for i in range(count)]
+    before = len(fd.ops)
+    start = time.perf_counter_ns()
+    for schema in schemas:
+        fd.define(schema).register("numpy", kernel)
+    elapsed = time.perf_counter_ns() - start
+    require(len(fd.ops) == before + count, f"{count} ops were defined")
+    return elapsed
+
+
+def call_side(crowded: bool, loops: Path | None) -> Side:
+    import fastdispatch as fd
+
+    if crowded:
+        for i in range(40):
+            fd.layer(f"crowd.layer{i}")
+        for i in range(500):
+            fd.backend(f"crowd.backend{i}", types=[type(f"Array{i}", (), {})])
+        time_to_define(10_000)
+    return native.loop(loops, "typed_call") if loops else on_arrays(pair_op())
+
+
+def crowded_against_empty(bench: Bench, loops: Path | None) -> Measurement:
+    crowded, empty = (bench.isolated(call_side, crowd, loops) for crowd in (True, False))
+    return bench.race(crowded, empty)
+
+
+@GROUP.row("Python call: 10,000 ops, 40 layers, 500 backends", "none of them", within(1.2))
+def crowded_python_call(bench: Bench) -> Measurement:
+    return crowded_against_empty(bench, None)
+
+
+@GROUP.row("C++ call: 10,000 ops, 40 layers, 500 backends", "none of them", within(1.2))
+def crowded_cpp_call(bench: Bench) -> Measurement:
+    return crowded_against_empty(bench, native.library("fastdispatch_loops"))
+
+
+# Linear growth, with the same 20% of room as the calls have.
+@GROUP.row("Define 10,000 ops with a kernel", "1,000 ops", within(12))
+def defining(bench: Bench) -> Measurement:
+    return bench.take_turns(
+        lambda: in_fresh_process(time_to_define, 10_000),
+        lambda: in_fresh_process(time_to_define, 1_000),
+        rounds=5,
+    )
+
+
+@GROUP.row("C++ call, shared by two threads", "one thread", faster(1.7))
+def two_threads(bench: Bench) -> Measurement:
+    loops = native.library("fastdispatch_loops")
+    two, one = (
+        bench.isolated(native.loop, loops, name, one_core=False)
+        for name in ("two_threads", "one_thread")
+    )
+    return bench.race(two, one, round_ms=30, rounds=20)  # Long enough to hide a thread's start.
+
+
+def registrations() -> Side:
+    import numpy as np
+
+    import fastdispatch as fd
+
+    op = fd.define("bench::cycled(Tensor a, Tensor b) -> int")
+    op.register("default", kernel)
+    # A new kernel each time, so that one that is never released shows.
+    cycle = "with op.register('numpy', lambda a, b: 1): require(op(a, a) == 1, 'the kernel runs')"
+    return statement(cycle, "op(a, a) == 7", op=op, a=np.ones(4))
+
+
+def calls() -> Side:
+    import numpy as np
+
+    # New arrays each time, so that a reference that is never dropped shows.
+    call = "require(op(a[:], a[:]) == 7, 'the kernel runs')"
+    return statement(call, "True", op=pair_op(), a=np.ones(4))
+
+
+def guards() -> Side:
+    import fastdispatch as fd
+
+    layer = fd.layer("bench.guarded")
+    restored = "layer not in fd.local_keys().included"
+    return statement("with fd.include(layer): pass", restored, fd=fd, layer=layer)
+
+
+def megabytes_grown(make_side: Callable[[], Side], n: int) -> float:
+    import psutil
+
+    side, process = make_side(), psutil.Process()
+    side(100)
+    gc.collect()
+    before = process.memory_info().rss
+    side(n)
+    return float(process.memory_info().rss - before) / 1e6
+
+
+def add_memory_row(work: str, make_side: Callable[[], Side], n: int) -> None:
+    @GROUP.row(f"Memory: {n:,} {work}", target=under(10))
+    def measure(bench: Bench) -> Measurement:
+        return Measurement(in_fresh_process(megabytes_grown, make_side, n), unit="MB")
+
+
+add_memory_row("register-and-remove cycles", registrations, 100_000)
+add_memory_row("calls", calls, 1_000_000)
+add_memory_row("guards", guards, 1_000_000)
