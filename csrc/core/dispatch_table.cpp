@@ -1,0 +1,120 @@
+#include "core/dispatch_table.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/keys.h"
+#include "core/python_hooks.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+namespace {
+
+using Role = Kernel::Role;
+
+enum class Stage : std::uint8_t { Modes, Layers, Wrappers, Backends, Default };
+
+Stage stage_of(const Kernel& kernel) noexcept {
+  if (kernel.role == Role::Modes) return Stage::Modes;
+  if (kernel.role == Role::Wrappers) return Stage::Wrappers;
+  if (kernel.key == 0) return Stage::Default;
+  return (kernel.key & kLayerMask) != 0 ? Stage::Layers : Stage::Backends;
+}
+
+/// Within one key, the narrowest registration comes first.
+int breadth_of(const Kernel& kernel) noexcept {
+  if (kernel.role == Role::Fallback) return kernel.target.empty() ? 3 : 2;
+  return kernel.backend == 0 ? 1 : 0;
+}
+
+/// The order of the chain. Kernels that it cannot tell apart share a slot.
+bool precedes(const std::shared_ptr<Kernel>& a, const std::shared_ptr<Kernel>& b) noexcept {
+  const Stage stage = stage_of(*a);
+  if (stage != stage_of(*b)) return stage < stage_of(*b);
+  if (a->key != b->key) return stage == Stage::Layers ? runs_before(a->key, b->key) : a->key < b->key;
+  return std::pair(breadth_of(*a), a->backend) < std::pair(breadth_of(*b), b->backend);
+}
+
+/// Modes and wrappers are steps of every table, gated by their marks. Only Python sets those.
+template <Role kRole, Word kMark, BoxedFunction PythonHooks::* kHook>
+const std::shared_ptr<Kernel>& hook_kernel() {
+  static const std::shared_ptr<Kernel>& kernel = *[] {
+    auto* made = new std::shared_ptr<Kernel>(std::make_shared<Kernel>());
+    (*made)->role = kRole;
+    (*made)->key = kMark;
+    (*made)->entries.plain.boxed = [](const Op& op, Stack& stack, const Step& step, Word backend) {
+      return (python_hooks.load()->*kHook)(op, stack, step, backend);
+    };
+    return made;
+  }();
+  return kernel;
+}
+
+Step make_step(const Kernel& kernel, std::string_view signature) {
+  const Entry& entry = *entry_for(kernel, signature);
+  const Stage stage = stage_of(kernel);
+  const bool turns_off = stage == Stage::Layers && !info_of(kernel.key).reentrant;
+  return {.typed = entry.typed,
+          .python = kernel.python,
+          .gate = stage < Stage::Backends ? kernel.key : 0,
+          .turns_off = turns_off ? kernel.key : 0,
+          .backend = stage == Stage::Backends ? kernel.key : kernel.backend,
+          .boxed = entry.boxed,
+          .kernel = &kernel};
+}
+
+/// Ends the chain, and fills in the links and indices from the last step to the first.
+void link(OwnedTable& table) {
+  std::vector<Step>& steps = table.step_storage;
+  steps.emplace_back();
+  table.steps = steps.data();
+  table.default_step = &steps.back();
+  std::vector<const Step*>& by_backend = table.backend_storage;
+  for (std::size_t index = steps.size() - 1; index-- > 0;) {
+    Step& step = steps[index];
+    const Step& following = steps[index + 1];
+    if (step.gate != 0) {
+      step.next = following.gate != 0 ? &following : nullptr;
+      table.gates |= step.gate;
+      table.by_gate[static_cast<std::size_t>(std::countr_zero(step.gate))] =
+          static_cast<std::uint32_t>(index);
+    } else if (step.backend != 0) {
+      if (by_backend.empty()) by_backend.assign(step.backend + 1, table.default_step);
+      step.next = std::exchange(by_backend[step.backend], &step);
+    } else {
+      step.next = std::exchange(table.default_step, &step);
+    }
+  }
+  table.by_backend = by_backend.data();
+  table.backend_count = by_backend.size();
+}
+
+}  // namespace
+
+std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
+                                        const Kernels& of_namespace, const Kernels& of_every_op) {
+  auto table = std::make_unique<OwnedTable>();
+  Kernels& kernels = table->kernels;
+  kernels.reserve(2 + of_op.size() + of_namespace.size() + of_every_op.size());
+  kernels.push_back(hook_kernel<Role::Modes, kModes, &PythonHooks::run_modes>());
+  kernels.push_back(hook_kernel<Role::Wrappers, kWrapper, &PythonHooks::run_wrappers>());
+  for (const Kernels* history : {&of_op, &of_namespace, &of_every_op})
+    kernels.insert(kernels.end(), history->rbegin(), history->rend());
+  // Newest first within a slot, so that is the one which stays.
+  std::stable_sort(kernels.begin(), kernels.end(), precedes);
+  kernels.erase(std::unique(kernels.begin(), kernels.end(),
+                            [](const auto& a, const auto& b) { return !precedes(a, b); }),
+                kernels.end());
+  table->step_storage.reserve(kernels.size() + 1);
+  for (const auto& kernel : kernels) table->step_storage.push_back(make_step(*kernel, signature));
+  link(*table);
+  return table;
+}
+
+std::unique_ptr<OwnedTable> build_removed_table() {
+  auto table = std::make_unique<OwnedTable>();
+  table->op_is_removed = true;
+  link(*table);
+  return table;
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

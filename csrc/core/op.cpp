@@ -1,0 +1,114 @@
+#include "fastdispatch/op.h"
+
+#include "core/boxed_check.h"
+#include "core/registry.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "fastdispatch/detail/pin.h"
+#include "fastdispatch/errors.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI {
+namespace detail {
+namespace {
+
+Origin origin_of(Place place) { return {place.file, place.file, place.line}; }
+
+Registration add(const Addition& addition) {
+  commit({.additions = {addition}});
+  return Access::make<Registration>(addition.kernel);
+}
+
+void list_arrays(const Value& value, const std::string& name, std::vector<Inspected>& arrays) {
+  if (value.is_tensor()) arrays.push_back({name, type_name(value), keys_in_value(value)});
+  if (value.kind() != Value::Kind::List) return;
+  for (std::size_t i = 0; i < value.list().size(); ++i)
+    list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
+}
+
+}  // namespace
+
+Registration add_fallback(const Entries& entries, Key key, const FallbackOptions& options,
+                          Place place) {
+  return add({make_fallback(options.ops_of.value_or(""), entries, key, options.override,
+                            origin_of(place))});
+}
+
+}  // namespace detail
+
+using detail::impl_of;
+
+const std::string& Op::name() const noexcept { return impl_of(*this).name; }
+const Schema& Op::schema() const noexcept { return impl_of(*this).schema; }
+TagSet Op::tags() const noexcept { return impl_of(*this).tags; }
+
+void Op::call_boxed(Stack& stack) const {
+  const detail::OpImpl& op = impl_of(*this);
+  const detail::Word keys = detail::check_arguments(op, stack);
+  detail::ThreadState& state = detail::thread_state();
+  const detail::Pin pin(op, state);
+  const detail::Chain chain(pin.table(), keys, state, start_);
+  const detail::Step* step = chain.first();
+  if (step->gate == 0 && step->typed != nullptr) [[likely]] {
+    if (step->boxed(op.handle(), stack, *step, chain.backend())) [[likely]] return;
+    step = step->next;
+  }
+  for (; step->kernel != nullptr; step = chain.after(*step)) {
+    const detail::HandlerScope scope(state, op, *step);
+    if (detail::run_boxed_step(op, *step, stack, chain.backend())) return;
+  }
+  throw_no_kernel(chain, stack);
+}
+
+bool Op::run_boxed(const detail::Step& step, Stack& stack, detail::Word backend) const {
+  return detail::run_boxed_step(impl_of(*this), step, stack, backend);
+}
+
+void Op::throw_no_kernel(const detail::Chain& chain, const Stack& stack) const {
+  const detail::OpImpl& op = impl_of(*this);
+  detail::CallReport call{op, chain};
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (op.argument_slots[i].has_keys)
+      detail::list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
+  }
+  throw DispatchError(detail::no_kernel_message(call));
+}
+
+void Op::make_permanent() const noexcept {
+  inside_->retain();
+  inside_->permanent.store(true);
+}
+
+void Op::check_signature(const char* signature) const {
+  const detail::OpImpl& op = impl_of(*this);
+  if (op.signature == signature) return;
+  throw TypeError(detail::concat(to_string(op.schema), " is called as ",
+                                 detail::describe_signature(op.signature), ", not ",
+                                 detail::describe_signature(signature)));
+}
+
+Registration Op::add_kernel(const detail::Entries& entries, detail::Word key,
+                            const KernelOptions& options, detail::Place place) const {
+  return detail::add({detail::make_kernel(name(), entries, key, options, detail::origin_of(place)),
+                      detail::OpPtr::share(&impl_of(*this))});
+}
+
+void Op::remove() const { detail::remove_op(impl_of(*this)); }
+
+void Registration::remove() const {
+  if (const std::shared_ptr<detail::Kernel> kernel = inside_.lock()) detail::remove_kernel(*kernel);
+}
+
+Op op(std::string_view name) {
+  const detail::OpPtr found = detail::find_op(name);
+  if (!found) throw LookupError(detail::no_such_op(name));
+  return found->handle();
+}
+
+Op define(std::string_view schema, TagSet tags, detail::Place place) {
+  const auto made = detail::OpPtr::adopt(
+      new detail::OpImpl(parse_schema(schema), tags, detail::origin_of(place)));
+  detail::commit({.definitions = {{made}}});
+  return made->handle();
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI

@@ -1,0 +1,19 @@
+// The places where the core, which knows no Python, hands over to the module that does.
+#pragma once
+
+#include <atomic>
+
+#include "fastdispatch/detail/table.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+struct PythonHooks {
+  void (*sync_state)();
+  BoxedFunction run_modes;
+  BoxedFunction run_wrappers;
+};
+
+/// Null until the module is imported.
+FASTDISPATCH_API extern std::atomic<const PythonHooks*> python_hooks;
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,118 @@
+#include "core/report.h"
+
+#include <algorithm>
+
+#include "core/dispatch_table.h"
+#include "core/keys.h"
+#include "core/text.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+namespace {
+
+/// Keeps a message short however many arguments or kernels there are.
+std::string join_some(std::vector<std::string> parts) {
+  constexpr std::size_t kMaxShown = 12;
+  if (parts.size() > kMaxShown) {
+    parts[kMaxShown] = concat("and ", parts.size() - kMaxShown, " more");
+    parts.resize(kMaxShown + 1);
+  }
+  return join(parts);
+}
+
+std::string key_name(Word word) { return in_quotes(info_of(word).name); }
+
+std::string describe(const Inspected& argument) {
+  return concat("argument '", argument.name, "', a ", argument.type);
+}
+
+template <class Predicate>
+const Inspected* find_argument(const CallReport& call, Predicate wanted) {
+  const auto found = std::find_if(call.arguments.begin(), call.arguments.end(),
+                                  [&](const Inspected& each) { return wanted(each.keys); });
+  return found != call.arguments.end() ? &*found : nullptr;
+}
+
+const Inspected* carrier_of(const CallReport& call, Word backend) {
+  return find_argument(call, [&](Word keys) { return (keys & kBackendMask) == backend; });
+}
+
+std::string backend_source(const CallReport& call) {
+  const Word backend = call.chain.backend();
+  const Inspected* argument = carrier_of(call, backend);
+  if (argument == nullptr && included_backend(thread_state()) != backend)
+    argument = carrier_of(call, kNumpyScalar);
+  return argument != nullptr ? describe(*argument) : "an include guard";
+}
+
+std::string why_no_backend(const CallReport& call) {
+  if (const Inspected* wrapper = find_argument(call, [](Word keys) { return keys & kWrapper; }))
+    return concat(describe(*wrapper), ", is a wrapper");
+  if (const Inspected* array = find_argument(call, [](Word keys) { return keys & kUndeclared; })) {
+    return concat(describe(*array), ", is an undeclared array: no backend claims its class. ",
+                  "Declare it with fd.backend(name, types=...), or convert it");
+  }
+  Word all = 0;
+  for (const Inspected& argument : call.arguments) all = merge(all, argument.keys);
+  if ((all & kTie) == 0) return "no argument or guard gives one";
+  const Word first = all & kBackendMask;
+  const int priority = info_of(first).priority;
+  const Inspected* const rival = find_argument(call, [&](Word keys) {
+    const Word backend = keys & kBackendMask;
+    if (backend == first) return (keys & kTie) != 0;
+    return backend != 0 && backend != kNumpyScalar && info_of(backend).priority == priority;
+  });
+  const Word second = rival->keys & kBackendMask;
+  if (second == first) return concat(describe(*rival), ", holds backends that share a priority");
+  return concat(key_name(first), " (from ", describe(*carrier_of(call, first)), ") and ",
+                key_name(second), " (from ", describe(*rival), ") share the top priority");
+}
+
+std::string keys_with_kernels(const Table& table) {
+  std::vector<std::string> names;
+  for (const auto& kernel : owned(table).kernels) {
+    const bool serves_every_op = kernel->target.empty();
+    if (serves_every_op) continue;
+    std::string name = kernel->key == 0 ? "default" : info_of(kernel->key).name;
+    if (names.empty() || names.back() != name) names.push_back(std::move(name));
+  }
+  return names.empty() ? "It has no kernels." : concat("It has kernels for: ", join_some(names), ".");
+}
+
+}  // namespace
+
+std::string no_kernel_message(const CallReport& call) {
+  const Chain& chain = call.chain;
+  const std::string& name = call.op.name;
+  if (owned(chain.table()).op_is_removed)
+    return concat(name, " was removed, and can no longer be called");
+
+  std::vector<std::string> declined;
+  bool backend_declined = false;
+  for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
+    const std::string refusal = call.refusal ? call.refusal(*step->kernel) : "";
+    declined.push_back(describe_slot(*step->kernel) + (refusal.empty() ? "" : " (" + refusal + ")"));
+    backend_declined = backend_declined || (step->gate == 0 && step->backend != 0);
+  }
+  std::vector<std::string> types;
+  types.reserve(call.arguments.size());
+  for (const Inspected& each : call.arguments) types.push_back(each.name + ": " + each.type);
+
+  std::string text = name;
+  if (chain.backend() == 0) {
+    text += concat(" has no kernel for this call, which has no backend: ", why_no_backend(call));
+  } else {
+    text += concat(" has no kernel ", backend_declined ? "that takes this call on" : "for",
+                   " backend ", key_name(chain.backend()), " (from ", backend_source(call), ")");
+  }
+  text += ".\n";
+  if (!types.empty()) text += concat("Arguments: ", join_some(types), ".\n");
+  if (!declined.empty()) text += concat("Declined: ", join_some(declined), ".\n");
+  const std::string slot = chain.backend() == 0 || backend_declined
+                               ? "default"
+                               : info_of(chain.backend()).name;
+  return concat(text, keys_with_kernels(chain.table()), " Add one with @",
+                call.op.schema.name.substr(call.op.name_space().size() + 2), ".register(\"", slot,
+                "\").");
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,34 @@
+// What the library needs from the operating system for threads.
+#pragma once
+
+#include <cstdint>
+
+#include "fastdispatch/config.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+/// Makes every thread of the process run a full fence. It pairs with reader_fence.
+void writer_fence() noexcept;
+
+/// Runs `release(argument)` when this thread ends. There is one such function per process.
+void at_thread_exit(void (*release)(void*), void* argument);
+
+/// The end of a thread's stack that is kept for raising an error in.
+struct StackReserve {
+  /// A fiber's stack lies elsewhere, and is never taken for being used up.
+  FASTDISPATCH_INLINE bool is_reached() const noexcept {
+#if defined(__GNUC__)
+    const void* const here = __builtin_frame_address(0);
+#else
+    const void* const here = &here;
+#endif
+    return reinterpret_cast<std::uintptr_t>(here) - lowest < size;
+  }
+
+  std::uintptr_t lowest = 0;
+  std::uintptr_t size = 0;
+};
+
+FASTDISPATCH_API StackReserve stack_reserve() noexcept;
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,41 @@
+// The ABI version, symbol visibility and compiler hints.
+#pragma once
+
+// Covers every layout and inline function in these headers. Raise it when one changes.
+#ifndef FASTDISPATCH_ABI_VERSION
+#define FASTDISPATCH_ABI_VERSION 1
+#endif
+
+#define FASTDISPATCH_DETAIL_PASTE(a, b) a##b
+#define FASTDISPATCH_DETAIL_JOIN(a, b) FASTDISPATCH_DETAIL_PASTE(a, b)
+#define FASTDISPATCH_ABI FASTDISPATCH_DETAIL_JOIN(v, FASTDISPATCH_ABI_VERSION)
+
+#if !defined(_WIN32)
+#define FASTDISPATCH_API __attribute__((visibility("default")))
+#elif defined(FASTDISPATCH_BUILDING_LIBRARY)
+#define FASTDISPATCH_API __declspec(dllexport)
+#else
+#define FASTDISPATCH_API __declspec(dllimport)
+#endif
+
+// For classes that are thrown or derived from. Windows matches their types by name.
+#if defined(_WIN32)
+#define FASTDISPATCH_VISIBLE
+#else
+#define FASTDISPATCH_VISIBLE __attribute__((visibility("default")))
+#endif
+
+// A DLL cannot export a thread_local.
+#if defined(_WIN32) && !defined(FASTDISPATCH_TLS_ACCESSOR)
+#define FASTDISPATCH_TLS_ACCESSOR
+#endif
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#define FASTDISPATCH_INLINE __forceinline
+#define FASTDISPATCH_NOINLINE __declspec(noinline)
+#define FASTDISPATCH_COLD
+#else
+#define FASTDISPATCH_INLINE inline __attribute__((always_inline))
+#define FASTDISPATCH_NOINLINE __attribute__((noinline))
+#define FASTDISPATCH_COLD __attribute__((cold))
+#endif

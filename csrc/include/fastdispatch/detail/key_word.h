@@ -1,0 +1,55 @@
+// The bits of a key set.
+//
+//   63           14     13       12       11        10      9        0
+//   | 50 layers    |  modes | wrapper | undeclared | tie | backend index |
+#pragma once
+
+#include <cstdint>
+
+#include "fastdispatch/config.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+using Word = std::uint64_t;
+
+inline constexpr Word kBackendMask = (Word{1} << 10) - 1;
+inline constexpr Word kTie = Word{1} << 10;         // two backends share the top priority
+inline constexpr Word kUndeclared = Word{1} << 11;  // an array that no backend claims
+inline constexpr Word kWrapper = Word{1} << 12;
+inline constexpr Word kModes = Word{1} << 13;
+inline constexpr int kFirstLayerBit = 14;
+inline constexpr Word kLayerMask = ~Word{0} << kFirstLayerBit;
+
+/// Any of these takes the backend's step out of the chain.
+inline constexpr Word kSkipsBackend = kTie | kUndeclared | kWrapper;
+
+/// The index that a NumPy scalar carries. It yields to every real backend, and else means numpy.
+inline constexpr Word kNumpyScalar = kBackendMask;
+inline constexpr Word kNumpy = 1;
+
+inline constexpr int kMaxLayers = 64 - kFirstLayerBit;
+inline constexpr int kMaxBackends = static_cast<int>(kBackendMask) - 1;
+
+FASTDISPATCH_API Word merge_rival_backends(Word a, Word b) noexcept;
+
+/// The keys of two arguments together: all their layers, and the higher backend.
+FASTDISPATCH_INLINE Word merge(Word a, Word b) noexcept {
+  if (((a ^ b) & kBackendMask) == 0) [[likely]] return a | b;
+  if ((a & kBackendMask) == 0 || (b & kBackendMask) == 0) return a | b;
+  return merge_rival_backends(a, b);
+}
+
+/// Lets the library reach into its own handles while their layouts stay private.
+struct Access {
+  template <class Handle, class... Parts>
+  static Handle make(Parts&&... parts) {
+    return Handle(static_cast<Parts&&>(parts)...);
+  }
+
+  template <class Handle>
+  static auto& inside(Handle& handle) noexcept {
+    return handle.inside_;
+  }
+};
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

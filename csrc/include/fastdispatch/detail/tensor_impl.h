@@ -1,0 +1,64 @@
+// What a Tensor points to: keys, an owner (in the derived class) and a view made on first use.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "fastdispatch/detail/counted.h"
+#include "fastdispatch/detail/key_word.h"
+#include "fastdispatch/third_party/dlpack.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+/// A DLTensor that owns its shape and strides, which are never null. It is not movable.
+struct ArrayView {
+  static constexpr int kInlineDims = 6;
+
+  ArrayView() noexcept {}  // NOLINT(modernize-use-equals-default): `= default` would zero it all
+  ArrayView(const ArrayView&) = delete;
+  ArrayView& operator=(const ArrayView&) = delete;
+
+  /// Makes room for that many dimensions, for the caller to fill in.
+  void set_ndim(int ndim) {
+    dl.ndim = ndim;
+    dl.shape = inline_sizes;
+    if (ndim > kInlineDims) [[unlikely]] {
+      heap_sizes = std::make_unique<std::int64_t[]>(2 * static_cast<std::size_t>(ndim));
+      dl.shape = heap_sizes.get();
+    }
+    dl.strides = dl.shape + ndim;
+  }
+
+  DLTensor dl;
+  bool read_only;
+  std::unique_ptr<std::int64_t[]> heap_sizes;
+  std::int64_t inline_sizes[2 * kInlineDims];
+};
+
+class FASTDISPATCH_VISIBLE TensorImpl : public Counted {
+ public:
+  explicit TensorImpl(Word keys, void* python_object = nullptr) noexcept
+      : keys(keys), python_object(python_object) {}
+
+  const ArrayView& view() const {
+    if (!has_view.load(std::memory_order_acquire)) make_view();
+    return view_;
+  }
+
+  /// The owner's type, for messages.
+  virtual std::string type_name() const { return "fd::Tensor"; }
+
+  const Word keys;
+  void* const python_object;  // the object that this tensor came from, if any
+
+ protected:
+  /// Fills `view_` and sets `has_view`, or throws. Several threads may call it at once.
+  virtual void make_view() const = 0;
+
+  mutable std::atomic<bool> has_view{false};
+  mutable ArrayView view_;
+};
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,80 @@
+// Everything that a call reads from its thread, and the rule that turns it into the call's keys.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "fastdispatch/detail/key_word.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+struct OpHeader;
+using HazardSlot = std::atomic<const void*>;
+
+/// What one language's guards add up to.
+struct Guards {
+  Word included = 0;  // layers, the backend and, for Python, kModes
+  Word excluded = 0;
+  // Python numbers its backend guards. C++ notes the newest that it was entered under, which tells
+  // whose backend is the innermost.
+  std::uint64_t backend_serial = 0;
+};
+
+/// What the running layers, modes and wrappers add up to.
+struct Handlers {
+  Word running = 0;
+  Word off = 0;                  // `running`, less what an include has turned back on
+  const OpHeader* op = nullptr;  // that the innermost one is handling
+};
+
+struct ThreadState {
+  HazardSlot* next_slot;
+  Guards cpp;
+  Guards python;
+  Handlers handlers;
+};
+
+#if defined(FASTDISPATCH_TLS_ACCESSOR)
+#if defined(__GNUC__)
+__attribute__((const))
+#endif
+FASTDISPATCH_API ThreadState& thread_state() noexcept;
+#else
+// constinit tells every user that there is no initialiser to check for.
+FASTDISPATCH_API extern constinit thread_local ThreadState inline_thread_state;
+
+FASTDISPATCH_INLINE ThreadState& thread_state() noexcept {
+  ThreadState* state = &inline_thread_state;
+#if defined(__GNUC__)
+  // Compilers take the address for a constant and ask the loader for it again at each use.
+  asm("" : "+r"(state));
+#endif
+  return *state;
+}
+#endif
+
+FASTDISPATCH_API extern std::atomic<Word> process_layers;
+
+inline Word included_backend(const ThreadState& state) noexcept {
+  const Word cpp = state.cpp.included & kBackendMask;
+  const bool python_is_inner = state.python.backend_serial > state.cpp.backend_serial;
+  return cpp == 0 || python_is_inner ? state.python.included & kBackendMask : cpp;
+}
+
+/// The backend of a call whose arguments carry `arguments`, or 0.
+FASTDISPATCH_INLINE Word call_backend(Word arguments, const ThreadState& state) noexcept {
+  const Word carried = arguments & (kBackendMask | kSkipsBackend);
+  if (carried - 1 < kNumpyScalar - 1) [[likely]] return carried;
+  if ((carried & kSkipsBackend) != 0) return 0;
+  const Word included = included_backend(state);
+  return included == 0 && carried == kNumpyScalar ? kNumpy : included;
+}
+
+/// The marks and layers that are on for that call. Its backend bits mean nothing.
+FASTDISPATCH_INLINE Word call_gates(Word arguments, const ThreadState& state) noexcept {
+  const Word on = arguments | process_layers.load(std::memory_order_relaxed) | state.cpp.included |
+                  state.python.included;
+  return on & ~(state.cpp.excluded | state.python.excluded | state.handlers.off);
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,7 @@
+// The whole C++ API.
+#pragma once
+
+#include "fastdispatch/errors.h"    // IWYU pragma: export
+#include "fastdispatch/guards.h"    // IWYU pragma: export
+#include "fastdispatch/library.h"   // IWYU pragma: export
+#include "fastdispatch/typed_op.h"  // IWYU pragma: export

@@ -1,0 +1,87 @@
+// How a kernel is registered, and the handle that removes it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "fastdispatch/detail/boxing.h"
+#include "fastdispatch/key.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI {
+
+struct KernelOptions {
+  /// Limits a layer's kernel to calls on this backend, ahead of its general one.
+  std::optional<Key> backend = {};
+  /// Allows taking a slot that another module holds.
+  bool override = false;
+  /// Lets other Python threads run during the kernel.
+  bool release_gil = false;
+};
+
+struct FallbackOptions {
+  /// The namespace to serve, or "" for every op, which only a layer may ask for. Unset, it is a
+  /// library's own namespace, and outside a library every op.
+  std::optional<std::string_view> ops_of = {};
+  bool override = false;
+};
+
+/// Dropping it removes nothing.
+class Registration {
+ public:
+  Registration() noexcept = default;
+
+  /// Does not wait: the kernel is released once the calls inside it have returned. A second call
+  /// does nothing.
+  FASTDISPATCH_API void remove() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Registration(std::weak_ptr<detail::Kernel> kernel) noexcept
+      : inside_(std::move(kernel)) {}
+
+  std::weak_ptr<detail::Kernel> inside_;
+};
+
+namespace detail {
+
+/// As a default argument, `Place::here()` is the caller's line. Clang 14 lacks source_location.
+struct Place {
+  static constexpr Place here(const char* file = __builtin_FILE(),
+                              int line = __builtin_LINE()) noexcept {
+    return {file, line};
+  }
+
+  const char* file;
+  int line;
+};
+
+/// A parameter that takes a key, its name or "default".
+struct SlotArgument {
+  SlotArgument(Key key) noexcept : word(word_of(key)) {}
+  template <std::convertible_to<std::string_view> Name>
+  SlotArgument(const Name& name)
+      : word(std::string_view(name) == "default" ? 0 : word_of(key(name))) {}
+
+  Word word;
+};
+
+template <auto kFunction>
+Entries fallback_entries() {
+  static_assert(kIsBoxed<kFunction>, "a fallback is a bool(const fd::Op&, fd::Stack&)");
+  return entries_of<kFunction>();
+}
+
+FASTDISPATCH_API Registration add_fallback(const Entries& entries, Key key,
+                                           const FallbackOptions& options, Place place);
+
+}  // namespace detail
+
+/// Registers one boxed function for many ops.
+template <auto kFunction>
+Registration fallback(detail::KeyArgument key, const FallbackOptions& options = {},
+                      detail::Place place = detail::Place::here()) {
+  return detail::add_fallback(detail::fallback_entries<kFunction>(), key, options, place);
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI
