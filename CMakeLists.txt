@@ -1,7 +1,12 @@
 cmake_minimum_required(VERSION 3.24)
 project(fastdispatch VERSION 0.1.0 LANGUAGES CXX)
 
-option(FASTDISPATCH_PYTHON "Build the Python module" ${SKBUILD})
+if(SKBUILD)
+  set(in_wheel ON)
+else()
+  set(in_wheel OFF)
+endif()
+option(FASTDISPATCH_PYTHON "Build the Python module" ${in_wheel})
 option(FASTDISPATCH_TESTS "Build the C++ tests" OFF)
 option(FASTDISPATCH_TLS_ACCESSOR "Reach the thread state through a function, as on Windows" OFF)
 option(FASTDISPATCH_WERROR "Treat warnings as errors" OFF)
@@ -42,7 +47,7 @@ target_link_options(fastdispatch PRIVATE
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(fastdispatchConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS fastdispatch EXPORT fastdispatch
-  LIBRARY DESTINATION lib ARCHIVE DESTINATION lib RUNTIME DESTINATION $<IF:$<BOOL:${SKBUILD}>,.,bin>)
+  LIBRARY DESTINATION lib ARCHIVE DESTINATION lib RUNTIME DESTINATION $<IF:$<BOOL:${in_wheel}>,.,bin>)
 install(DIRECTORY csrc/include/ DESTINATION include PATTERN .clang-* EXCLUDE)
 install(EXPORT fastdispatch NAMESPACE fastdispatch:: FILE fastdispatchTargets.cmake
   DESTINATION lib/cmake/fastdispatch)

@@ -49,19 +49,6 @@ const std::shared_ptr<Kernel>& hook_kernel() {
   return kernel;
 }
 
-Step make_step(const Kernel& kernel, std::string_view signature) {
-  const Entry& entry = *entry_for(kernel, signature);
-  const Stage stage = stage_of(kernel);
-  const bool turns_off = stage == Stage::Layers && !info_of(kernel.key).reentrant;
-  return {.typed = entry.typed,
-          .python = kernel.python,
-          .gate = stage < Stage::Backends ? kernel.key : 0,
-          .turns_off = turns_off ? kernel.key : 0,
-          .backend = stage == Stage::Backends ? kernel.key : kernel.backend,
-          .boxed = entry.boxed,
-          .kernel = &kernel};
-}
-
 /// Ends the chain, and fills in the links and indices from the last step to the first.
 void link(OwnedTable& table) {
   std::vector<Step>& steps = table.step_storage;
@@ -89,6 +76,19 @@ void link(OwnedTable& table) {
 }
 
 }  // namespace
+
+Step make_step(const Kernel& kernel, std::string_view signature) {
+  const Entry& entry = *entry_for(kernel, signature);
+  const Stage stage = stage_of(kernel);
+  const bool turns_off = stage == Stage::Layers && !info_of(kernel.key).reentrant;
+  return {.typed = entry.typed,
+          .python = kernel.python,
+          .gate = stage < Stage::Backends ? kernel.key : 0,
+          .turns_off = turns_off ? kernel.key : 0,
+          .backend = stage == Stage::Backends ? kernel.key : kernel.backend,
+          .boxed = entry.boxed,
+          .kernel = &kernel};
+}
 
 std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
                                         const Kernels& of_namespace, const Kernels& of_every_op) {

@@ -21,6 +21,9 @@ inline const OwnedTable& owned(const Table& table) noexcept {
   return static_cast<const OwnedTable&>(table);
 }
 
+/// A step that is not linked into any chain.
+FASTDISPATCH_API Step make_step(const Kernel& kernel, std::string_view signature);
+
 /// `signature` is the op's, and every one of its kernels fits it.
 std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
                                         const Kernels& of_namespace, const Kernels& of_every_op);

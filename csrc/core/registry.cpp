@@ -274,6 +274,11 @@ Kernels kernels_left_behind(const Definition& definition) {
   return left;
 }
 
+Kernels kernels_of(const OpImpl& op) {
+  const std::lock_guard lock(registry_mutex());
+  return op.kernels;
+}
+
 void remove_kernel(Kernel& kernel) {
   Transaction transaction;
   transaction.remove(kernel);

@@ -34,6 +34,9 @@ FASTDISPATCH_API void commit(const Batch& batch);
 /// The kernels of the op now under the name that `definition` could not take over.
 FASTDISPATCH_API Kernels kernels_left_behind(const Definition& definition);
 
+/// Its registrations now, oldest first.
+FASTDISPATCH_API Kernels kernels_of(const OpImpl& op);
+
 /// These two do nothing the second time.
 FASTDISPATCH_API void remove_kernel(Kernel& kernel);
 FASTDISPATCH_API void remove_op(OpImpl& op);

@@ -1,0 +1,85 @@
+#include "python/bind_arguments.h"
+
+#include "core/text.h"
+#include "fastdispatch/errors.h"
+#include "python/convert.h"
+
+namespace fastdispatch::python {
+
+FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) noexcept {
+  const Parameters& parameters = *op_.parameters;
+  const std::size_t positional = given.positional();
+  if (positional > parameters.positional) return fail(Misfit::TooMany, 0);
+  PyObject** const slots = data();
+  for (std::size_t i = 0; i < parameters.count; ++i)
+    slots[i] = i < positional ? given.values[i] : nullptr;
+  const std::span<PyObject* const> names = given.names();
+  for (std::size_t k = 0; k < names.size(); ++k) {
+    const std::size_t index = parameters.find(names[k]);
+    if (index == parameters.count) return fail(Misfit::UnknownKeyword, k);
+    if (slots[index] != nullptr) return fail(Misfit::Repeated, index);
+    slots[index] = given.values[positional + k];
+  }
+  return true;
+}
+
+FASTDISPATCH_NOINLINE bool BoundArguments::convert_at(std::size_t index) {
+  PyObject* const value = (*this)[index];
+  const Parameter& parameter = op_.parameters->list[index];
+  Ref exact;
+  try {
+    exact = convert(value, *parameter.type, keys_);
+  } catch (const PythonError& error) {
+    error.restore();
+    if (PyLong_Check(value) && PyErr_ExceptionMatches(PyExc_OverflowError) != 0) {
+      PyErr_Format(PyExc_OverflowError, "%U(): argument '%U' is too large for a float", op_.name,
+                   parameter.name.get());
+    }
+    throw_python_error();
+  }
+  if (!exact) return fail(Misfit::WrongType, index);
+  if (exact.get() != value) own(index, std::move(exact));
+  return true;
+}
+
+bool BoundArguments::try_bind(const Given& given) {
+  if (!place(given)) return false;
+  PyObject** slot = data();
+  for (const Parameter& parameter : op_.parameters->list) {
+    const auto index = static_cast<std::size_t>(slot - data());
+    if (*slot == nullptr) {
+      *slot = parameter.default_value.get();
+      if (*slot == nullptr) return fail(Misfit::Missing, index);
+    } else if (!parameter.takes_as_is(*slot, keys_) && !convert_at(index)) {
+      return false;
+    }
+    ++slot;
+  }
+  return true;
+}
+
+void BoundArguments::throw_misfit(const Given& given) const {
+  using detail::concat;
+  const Parameters& parameters = *op_.parameters;
+  const auto name = [&] { return concat("'", printable(parameters.list[where_].name.get()), "'"); };
+  std::string what;
+  switch (misfit_) {
+    case Misfit::TooMany:
+      what = concat(" takes at most ", detail::count_of(parameters.positional, "positional argument"),
+                    ", but got ", given.positional());
+      break;
+    case Misfit::UnknownKeyword:
+      what = concat(" got an unexpected keyword argument ",
+                    detail::in_quotes(printable(given.names()[where_])));
+      break;
+    case Misfit::Repeated: what = concat(" got multiple values for argument ", name()); break;
+    case Misfit::Missing: what = concat(" is missing the required argument ", name()); break;
+    case Misfit::WrongType:
+      what = concat(": argument ", name(), " ",
+                    describe_misfit((*this)[where_], *parameters.list[where_].type));
+      break;
+  }
+  throw TypeError(concat(op_.impl->name, "()", what));
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,21 @@
+// A call from Python.
+#pragma once
+
+#include "python/bind_arguments.h"
+
+namespace fastdispatch::python {
+
+/// The entry for an op with these parameters.
+vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept;
+
+PyObject* call_below(PyObject* below, PyObject* const* values, std::size_t count,
+                     PyObject* keywords) noexcept;
+
+/// Runs the chain for arguments that are already bound. Returns null if a kernel raised.
+PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound);
+
+/// Runs one C++ kernel. Returns NotImplemented if it declines.
+Ref run_cpp_step(const OpObject& op, const detail::Step& step, PyObject* const* arguments,
+                 Word backend);
+
+}  // namespace fastdispatch::python

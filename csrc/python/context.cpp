@@ -1,0 +1,175 @@
+#include "python/context.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/text.h"
+#include "fastdispatch/errors.h"
+
+namespace fastdispatch::python {
+namespace {
+
+using detail::kBackendMask;
+using detail::kLayerMask;
+
+/// A link of an immutable list, innermost first, so that a task can share the one it was made under.
+struct Entry {
+  PyObject ob_base;
+  Entry* outer;     // strong
+  PyObject* owner;  // strong
+  Effect effect;
+  std::uint64_t serial;
+  Word revived;          // the layers that it turned back on inside their handlers
+  detail::Guards total;  // of this entry and all outside it
+};
+
+constinit PyTypeObject* entry_type = nullptr;
+constinit PyObject* variable = nullptr;
+constinit std::atomic<std::uint64_t> last_serial{0};
+
+Entry* as_entry(PyObject* object) noexcept {
+  return Py_IS_TYPE(object, entry_type) ? reinterpret_cast<Entry*>(object) : nullptr;
+}
+
+int traverse_entry(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(as_entry(self)->outer);
+  Py_VISIT(as_entry(self)->owner);
+  return 0;
+}
+
+void deallocate_entry(PyObject* self) {
+  PyObject_GC_UnTrack(self);
+  // clang-format off
+  Py_TRASHCAN_BEGIN(self, deallocate_entry)
+  Py_XDECREF(as_entry(self)->outer);
+  Py_DECREF(as_entry(self)->owner);
+  PyObject_GC_Del(self);
+  Py_DECREF(entry_type);
+  Py_TRASHCAN_END
+  // clang-format on
+}
+
+/// An entry, or None.
+Ref innermost() {
+  PyObject* value = nullptr;
+  check_status(PyContextVar_Get(variable, Py_None, &value));
+  return Ref::steal(value);
+}
+
+detail::Guards total_of(const Entry* entry) noexcept {
+  return entry != nullptr ? entry->total : detail::Guards{};
+}
+
+void set_innermost(PyObject* list, ThreadState& state) {
+  const Ref token = Ref::checked(PyContextVar_Set(variable, list));
+  state.python = total_of(as_entry(list));
+}
+
+Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t serial, Word revived) {
+  Ref object = Ref::checked(as_object(PyObject_GC_New(Entry, entry_type)));
+  Entry& entry = *as_entry(object.get());
+  entry.outer = as_entry(list);
+  Py_XINCREF(entry.outer);
+  entry.owner = Py_NewRef(owner);
+  entry.effect = effect;
+  entry.serial = serial;
+  entry.revived = revived;
+  detail::Guards& total = entry.total = total_of(effect.replaces ? nullptr : entry.outer);
+  if ((effect.included & kBackendMask) != 0) {
+    total.included &= ~kBackendMask;
+    total.backend_serial = serial;
+  }
+  total.included = (total.included | effect.included) & ~effect.excluded;
+  total.excluded = (total.excluded & ~effect.included) | effect.excluded;
+  PyObject_GC_Track(object.get());
+  return object;
+}
+
+Ref outer_of(const Entry& entry) noexcept {
+  return entry.outer != nullptr ? Ref::share(as_object(entry.outer)) : none();
+}
+
+/// The innermost entry of `owner`. Those inside it go into `inner`, outermost first.
+Entry& find_entry(PyObject* list, PyObject* owner, std::vector<PyObject*>& inner) {
+  Entry* entry = as_entry(list);
+  for (; entry != nullptr && entry->owner != owner; entry = entry->outer)
+    inner.push_back(as_object(entry));
+  if (entry == nullptr) {
+    throw Error(detail::concat("this ", type_name_of(owner), " cannot be left: it was not entered ",
+                               "in this thread or task"));
+  }
+  std::reverse(inner.begin(), inner.end());
+  return *entry;
+}
+
+void turn_off_again(ThreadState& state, Word revived) noexcept {
+  state.handlers.off |= revived & state.handlers.running;
+}
+
+}  // namespace
+
+ThreadState& copy_guards_to_thread() {
+  drain_decrefs();
+  ThreadState& state = detail::thread_state();
+  state.python = total_of(as_entry(innermost().get()));
+  const PyThreadState* const thread = PyThreadState_Get();
+  synced = {thread->id, thread->context_ver, &state, detail::stack_reserve()};
+  return state;
+}
+
+void enter(PyObject* owner, const Effect& effect) {
+  ThreadState& state = synced_state();
+  const Word wanted_on = effect.replaces ? kLayerMask : effect.included & kLayerMask;
+  const Word revived = state.handlers.off & wanted_on;
+  // Only a backend needs its place in time, and threads would fight over the counter.
+  const std::uint64_t serial = (effect.included & kBackendMask) != 0 ? ++last_serial : 0;
+  set_innermost(link(innermost().get(), owner, effect, serial, revived).get(), state);
+  state.handlers.off &= ~revived;
+}
+
+void leave(PyObject* owner) {
+  ThreadState& state = synced_state();
+  const Ref before = innermost();
+  std::vector<PyObject*> inner;
+  const Entry& left = find_entry(before.get(), owner, inner);
+  Word revived = left.revived;
+  Ref list = outer_of(left);
+  for (PyObject* object : inner) {
+    const Entry& kept = *as_entry(object);
+    const Word inherited = revived & kept.effect.included;
+    revived &= ~inherited;
+    list = link(list.get(), kept.owner, kept.effect, kept.serial, kept.revived | inherited);
+  }
+  set_innermost(list.get(), state);
+  turn_off_again(state, revived);
+}
+
+Ref suspend(PyObject* owner) {
+  ThreadState& state = synced_state();
+  const Ref before = innermost();
+  std::vector<PyObject*> taken;
+  Entry& outermost = find_entry(before.get(), owner, taken);
+  taken.insert(taken.begin(), as_object(&outermost));
+  Ref suspended = python::make_tuple(taken);
+  set_innermost(outer_of(outermost).get(), state);
+  for (PyObject* object : taken) turn_off_again(state, as_entry(object)->revived);
+  return suspended;
+}
+
+void resume(PyObject* suspended) {
+  for (PyObject* object : items_of(suspended)) {
+    if (const Entry* entry = as_entry(object)) enter(entry->owner, entry->effect);
+  }
+}
+
+void add_context_types(PyObject* module) {
+  PyType_Slot slots[] = {
+      slot(Py_tp_traverse, traverse_entry), slot(Py_tp_dealloc, deallocate_entry), {}};
+  constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
+  entry_type = as_type(
+      add_type(module, {"fastdispatch._core.Entry", sizeof(Entry), 0, kFlags, slots}).release());
+  variable = Ref::checked(PyContextVar_New("fastdispatch", nullptr)).release();
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,67 @@
+// Python's guards. A context variable holds them, and the thread state has a copy of their sum.
+#pragma once
+
+#include <cstdint>
+
+#include "core/hazards.h"
+#include "core/system.h"
+#include "python/words.h"
+
+namespace fastdispatch::python {
+
+using detail::ThreadState;
+
+/// What one guard does.
+struct Effect {
+  Word included = 0;
+  Word excluded = 0;
+  bool replaces = false;  // all the guards outside it
+};
+
+/// The thread and context whose guards were last copied. With the GIL it also spares each call the
+/// look-up of its thread-local state.
+struct Synced {
+  std::uint64_t thread_id = 0;
+  std::uint64_t context_version = 0;
+  ThreadState* state = nullptr;
+  detail::StackReserve reserve;
+};
+
+inline constinit FASTDISPATCH_GUARDED_BY_GIL Synced synced;
+
+ThreadState& copy_guards_to_thread();
+
+/// The thread's state if its copy is current, or else null. CPython counts context switches, which
+/// is how ContextVar.get knows that its own cache is good.
+FASTDISPATCH_INLINE ThreadState* state_if_synced() noexcept {
+  const PyThreadState* const thread = PyThreadState_Get();
+  const Synced& last = synced;
+  const bool is_current = thread->id == last.thread_id && thread->context_ver == last.context_version;
+  return is_current && !last.reserve.is_reached() ? last.state : nullptr;
+}
+
+/// The state for a call that is about to be made. Throws RecursionError if the stack is used up.
+FASTDISPATCH_INLINE ThreadState& state_for_call() {
+  if (ThreadState* const state = state_if_synced()) [[likely]] return *state;
+  ThreadState& state = copy_guards_to_thread();
+  if (synced.reserve.is_reached()) detail::throw_out_of_stack();
+  return state;
+}
+
+inline ThreadState& synced_state() {
+  ThreadState* const state = state_if_synced();
+  return state != nullptr ? *state : copy_guards_to_thread();
+}
+
+void enter(PyObject* owner, const Effect& effect);
+
+/// Removes the innermost entry of `owner`, wherever it is.
+void leave(PyObject* owner);
+
+/// Takes that entry and all inside it out of the context, for `resume` to put back.
+Ref suspend(PyObject* owner);
+void resume(PyObject* suspended);
+
+void add_context_types(PyObject* module);
+
+}  // namespace fastdispatch::python

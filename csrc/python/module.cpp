@@ -1,0 +1,91 @@
+// fastdispatch._core.
+#include "core/python_hooks.h"
+#include "fastdispatch/errors.h"
+#include "python/array_export.h"
+#include "python/bindings.h"
+#include "python/context.h"
+#include "python/guard_object.h"
+#include "python/look_ups.h"
+#include "python/op_object.h"
+#include "python/schema_bindings.h"
+
+namespace fastdispatch::python {
+namespace {
+
+PyObject* add_error(py::module_& module, const char* name, PyObject* base, const char* doc) {
+  const std::string full_name = std::string("fastdispatch.") + name;
+  Ref error = Ref::checked(PyErr_NewExceptionWithDoc(full_name.c_str(), doc, base, nullptr));
+  module.attr(name) = py::handle(error.get());
+  return error.release();
+}
+
+void add_errors(py::module_& module) {
+  package.dispatch_error = add_error(module, "DispatchError", PyExc_NotImplementedError,
+                                     "No kernel took the call, or the op was removed.");
+  package.schema_error =
+      add_error(module, "SchemaError", PyExc_ValueError, "The text is not a schema.");
+  package.registration_error =
+      add_error(module, "RegistrationError", PyExc_RuntimeError,
+                "A key, op, kernel or library could not be added. Nothing was changed.");
+  // Not local to this module, so that other pybind11 extensions which call ops gain it too.
+  py::register_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const PythonError&) {
+      raise_current_exception();
+    } catch (const Error&) {
+      raise_current_exception();
+    }
+  });
+}
+
+void add_names() {
+  names = {.keys = intern("__fastdispatch_keys__").release(),
+           .describe = intern("_describe").release(),
+           .missing = intern("__missing__").release()};
+}
+
+void sync_state() {
+  if (holds_gil()) synced_state();
+}
+
+/// The package calls this once, as the last step of its import.
+void connect(const py::kwargs& parts) {
+  if (package.op_class != nullptr)
+    throw py::import_error("fastdispatch can be imported only once in a process");
+  const auto take = [&](const char* name) { return py::object(parts[name]).release().ptr(); };
+  package.key_class = take("key_class");
+  package.key_set_class = take("key_set_class");
+  package.tag_class = take("tag_class");
+  package.tag_set_class = take("tag_set_class");
+  package.op_class = take("op_class");
+  package.class_name = take("class_name");
+  package.classify = take("classify");
+  package.decorate = take("decorate");
+  package.from_dlpack = take("from_dlpack");
+  // Before 3.12 a class written in Python does not inherit this.
+  as_type(package.op_class)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+  static constexpr detail::PythonHooks kHooks{sync_state, nullptr, nullptr};
+  detail::python_hooks = &kHooks;
+}
+
+void initialise(py::module_& module) {
+  add_names();
+  add_errors(module);
+  for (const auto add : {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards,
+                         add_export_type})
+    add(module.ptr());
+  bind_schema(module);
+  bind_keys(module);
+  bind_registry(module);
+  module.def("connect", connect);
+  module.def("begin_exit", begin_exit);
+  module.def("reset_after_fork", reset_after_fork);
+}
+
+}  // namespace
+}  // namespace fastdispatch::python
+
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+  fastdispatch::python::initialise(module);
+}

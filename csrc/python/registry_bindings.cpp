@@ -1,0 +1,143 @@
+// Defining ops and registering kernels, for the package to wrap.
+#include <pybind11/stl.h>
+
+#include <tuple>
+
+#include "core/dispatch_table.h"
+#include "core/registry.h"
+#include "core/text.h"
+#include "fastdispatch/errors.h"
+#include "fastdispatch/library.h"
+#include "python/bindings.h"
+#include "python/call.h"
+#include "python/context.h"
+#include "python/python_kernel.h"
+
+namespace fastdispatch::python {
+namespace {
+
+using detail::Kernel;
+using detail::OpPtr;
+using Origin = std::tuple<py::str, py::str, int>;
+
+detail::Origin to_core(const Origin& origin) {
+  return {printable(std::get<0>(origin).ptr()), printable(std::get<1>(origin).ptr()),
+          std::get<2>(origin)};
+}
+
+OpImpl& impl_of(py::handle op) { return *op_from_python(op.ptr()).impl; }
+
+/// None stands for the default kernel, or for no backend.
+Word word_or_zero(py::handle key) {
+  return key.is_none() ? 0 : detail::word_of(key_from_python(key.ptr()));
+}
+
+std::shared_ptr<Kernel> make_python_kernel(py::handle function, Kernel::Role role, py::handle key,
+                                           bool may_override, const Origin& origin) {
+  auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role);
+  kernel->key = word_or_zero(key);
+  kernel->may_override = may_override;
+  kernel->origin = to_core(origin);
+  return kernel;
+}
+
+Registration add(const detail::Addition& addition) {
+  detail::commit({.additions = {addition}});
+  return detail::Access::make<Registration>(addition.kernel);
+}
+
+void warn_of_kernels_left_behind(const detail::Definition& definition) {
+  std::vector<std::string> left;
+  for (const auto& kernel : detail::kernels_left_behind(definition))
+    left.push_back(detail::concat(describe_slot(*kernel), " from ", to_string(kernel->origin)));
+  if (left.empty()) return;
+  const Ref message = make_text(detail::concat(
+      definition.op->name, " is defined again with other parameters, and does not take over ",
+      detail::join(left)));
+  constexpr int kToTheCaller = 2;
+  check_status(PyErr_WarnFormat(PyExc_RuntimeWarning, kToTheCaller, "%U", message.get()));
+}
+
+py::object define(const Schema& schema, Word tag_bits, const Origin& origin, bool takes_over) {
+  TagSet tags;
+  detail::Access::inside(tags) = tag_bits;
+  const detail::Definition definition{
+      .op = OpPtr::adopt(new OpImpl(schema, tags, to_core(origin))),
+      .redefinition =
+          takes_over ? detail::Redefinition::TakeOverKernels : detail::Redefinition::StartAfresh};
+  Ref op = Ref::share(as_object(&object_of(*definition.op)));
+  if (takes_over) warn_of_kernels_left_behind(definition);
+  detail::commit({.definitions = {definition}});
+  return to_pybind(std::move(op));
+}
+
+Registration register_kernel(py::handle op, py::handle key, py::handle backend, py::handle function,
+                             bool may_override, const Origin& origin) {
+  OpImpl& impl = impl_of(op);
+  const auto kernel = make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin);
+  kernel->backend = word_or_zero(backend);
+  kernel->target = impl.name;
+  return add({kernel, OpPtr::share(&impl)});
+}
+
+Registration register_fallback(const py::str& name_space, py::handle key, py::handle function,
+                               bool may_override, const Origin& origin) {
+  const auto kernel =
+      make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin);
+  kernel->target = utf8_of(name_space.ptr());
+  return add({kernel});
+}
+
+/// A callable that runs one C++ kernel and nothing else.
+py::object wrap_cpp_kernel(py::handle op, const std::shared_ptr<Kernel>& kernel) {
+  const detail::Step step = detail::make_step(*kernel, impl_of(op).signature);
+  const auto run = [kernel, step](py::handle self, const py::args& args, const py::kwargs& kwargs) {
+    const OpObject& target = as_op(self.ptr());
+    const py::tuple values = args + py::tuple(kwargs.attr("values")());
+    const py::tuple keywords(kwargs);
+    BoundArguments bound(target);
+    bound.bind({items_of(values.ptr()).data(), args.size(), keywords.ptr()});
+    const Word backend = detail::call_backend(bound.keys(), state_for_call());
+    return to_pybind(run_cpp_step(target, step, bound.data(), backend));
+  };
+  return to_pybind(Ref::checked(PyMethod_New(py::cpp_function(run).ptr(), op.ptr())));
+}
+
+py::object kernel_at(py::handle op, py::handle key) {
+  const Word word = word_or_zero(key);
+  const detail::Kernels kernels = detail::kernels_of(impl_of(op));
+  const auto newest = std::find_if(kernels.rbegin(), kernels.rend(), [&](const auto& kernel) {
+    return kernel->key == word && kernel->backend == 0;
+  });
+  if (newest == kernels.rend()) return py::none();
+  if (!(*newest)->is_python) return wrap_cpp_kernel(op, *newest);
+  return to_pybind(Ref::share(static_cast<const PythonKernel&>(**newest).function.get()));
+}
+
+}  // namespace
+
+void bind_registry(py::module_& module) {
+  py::class_<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
+  module.def("define", define);
+  module.def("register_kernel", register_kernel);
+  module.def("register_fallback", register_fallback);
+  module.def("kernel_at", kernel_at);
+  module.def("remove_op", [](py::handle op) { detail::remove_op(impl_of(op)); });
+  module.def("schema_of", [](py::handle op) { return std::make_shared<Schema>(impl_of(op).schema); });
+  module.def("origin_of", [](py::handle op) {
+    const detail::Origin& origin = impl_of(op).origin;
+    return py::make_tuple(to_pybind(make_text(origin.module)), to_pybind(make_text(origin.file)));
+  });
+  module.def("op_names", detail::op_names);
+  module.def("op_count", detail::op_count);
+  module.def("no_such_op", [](const py::str& name) {
+    return to_pybind(make_text(detail::no_such_op(printable(name.ptr()))));
+  });
+  module.def("load_library", [](const std::string& path) {
+    // Another thread's load may be waiting for the GIL while it holds the loader's lock.
+    const WithoutGil released;
+    load_library(path);
+  });
+}
+
+}  // namespace fastdispatch::python

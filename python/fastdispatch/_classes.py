@@ -1,0 +1,198 @@
+"""Which backend claims which class. C++ caches what `classify` says, so nothing here is hot."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import _core
+from ._keys import Key, KeySet, check_settings
+
+# Subclasses of these hold masks and units, which a kernel for plain arrays would drop.
+_CLAIMED_EXACTLY = ("numpy.ndarray", "numpy.memmap")
+
+# A class, or the dotted name of one, and the name of its backend.
+_claims: list[tuple[type | str, str]] = [
+    ("numpy.ndarray", "numpy"),
+    ("numpy.memmap", "numpy"),
+    ("scipy.sparse.sparray", "scipy.sparse"),
+    ("scipy.sparse.spmatrix", "scipy.sparse"),
+    ("torch.Tensor", "torch"),
+    ("jax.Array", "jax"),
+    ("jax.core.Tracer", "jax"),
+    ("cupy.ndarray", "cupy"),
+    ("dask.array.Array", "dask"),
+]
+_STANDARD_IMPORTERS = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy", "cupy": "cupy"}
+_importers: dict[str, Callable[[Any], Any]] = {}
+
+_NUMPY_TRAITS = {
+    "numpy.ndarray": _core.NUMPY_ARRAY,
+    "numpy.bool_": _core.NUMPY_BOOL,
+    "numpy.floating": _core.NUMPY_FLOAT,
+    "numpy.complexfloating": _core.NUMPY_COMPLEX,
+}
+
+_claiming = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_claiming.acquire,
+        after_in_parent=_claiming.release,
+        after_in_child=_claiming.release,
+    )
+
+
+def class_name(cls: type) -> str:
+    """Return a class's name for a message."""
+    module = getattr(cls, "__module__", None)
+    return cls.__qualname__ if module in (None, "builtins") else f"{module}.{cls.__qualname__}"
+
+
+def _resolve(claim: type | str) -> type | None:
+    """Return the class if its module has been imported. It imports nothing and calls no hook."""
+    if not isinstance(claim, str):
+        return claim
+    module, path = claim, list[str]()
+    while "." in module:
+        module, _, name = module.rpartition(".")
+        path.insert(0, name)
+        found: object = sys.modules.get(module)
+        for name in path:
+            found = _namespace_of(found).get(name)
+        if isinstance(found, type):
+            return found
+    return None
+
+
+def _namespace_of(holder: object) -> Any:
+    # Not vars(), which would make a lazily loaded module load.
+    try:
+        return object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def _may_yet_resolve(claim: str, cls: type) -> bool:
+    """Whether a module that is still being imported could yet give that name to one of the bases."""
+    module, _, name = claim.rpartition(".")
+    if all(base.__name__ != name for base in cls.__mro__):
+        return False
+    packages = (module.rsplit(".", depth)[0] for depth in range(module.count(".") + 1))
+    specs = (_namespace_of(sys.modules.get(package)).get("__spec__") for package in packages)
+    return any(getattr(spec, "_initializing", False) for spec in specs)
+
+
+def _claimed_twice(cls: type | str, first: str, second: str) -> _core.RegistrationError:
+    name = cls if isinstance(cls, str) else class_name(cls)
+    return _core.RegistrationError(
+        f"{name} belongs to the backend {first!r}, so {second!r} cannot claim it"
+    )
+
+
+def _backend_traits(cls: type) -> int:
+    bases = {id(base): depth for depth, base in enumerate(cls.__mro__)}
+    backends: dict[int, str] = {}
+    unsettled = 0
+    for claim, name in tuple(_claims):
+        claimed = _resolve(claim)
+        if claimed is None:
+            unsettled |= _core.UNSETTLED * _may_yet_resolve(str(claim), cls)
+        elif id(claimed) in bases and (claimed is cls or claim not in _CLAIMED_EXACTLY):
+            first = backends.setdefault(bases[id(claimed)], name)
+            if first != name:
+                raise _claimed_twice(claimed, first, name)
+    if backends:
+        return unsettled | _core.key(backends[min(backends)])._word
+    if id(_resolve("numpy.generic")) in bases:
+        return unsettled | _core.NUMPY_SCALAR
+    is_array = any(_has(cls, name) for name in ("__array__", "__dlpack__", "__array_namespace__"))
+    return unsettled | _core.UNDECLARED * is_array
+
+
+def _has(cls: type, name: str) -> bool:
+    """Whether instances inherit the attribute. ``None`` takes it away, as it does ``__hash__``."""
+    namespaces = (vars(base) for base in cls.__mro__)
+    return next((names[name] for names in namespaces if name in names), None) is not None
+
+
+def classify(cls: type) -> int:
+    """Return the traits of class_traits.h."""
+    bases = {id(base) for base in cls.__mro__}
+    return (
+        _backend_traits(cls)
+        | _core.SEQUENCE * (cls is list or cls is tuple)
+        | _core.INSTANCE_KEYS * _has(cls, "__fastdispatch_keys__")
+        | sum(trait for name, trait in _NUMPY_TRAITS.items() if id(_resolve(name)) in bases)
+    )
+
+
+def from_dlpack(key: Key, exported: object) -> object:
+    """Turn a tensor that C++ made into an array of the backend's own type."""
+    name = key.name
+    if name in _importers:
+        return _importers[name](exported)
+    if name in _STANDARD_IMPORTERS:
+        return importlib.import_module(_STANDARD_IMPORTERS[name]).from_dlpack(exported)
+    raise TypeError(
+        f"C++ made a new tensor for the backend {name!r}, which cannot take one. "
+        f"Give it a way with fd.backend({name!r}, from_dlpack=...)."
+    )
+
+
+def _is_new_claim(claim: type | str, name: str) -> bool:
+    if not isinstance(claim, type | str):
+        raise TypeError(f"types= takes classes and dotted names, not {type(claim).__name__}")
+    if isinstance(claim, str):
+        parts = claim.split(".")
+        if len(parts) < 2 or not all(part.isidentifier() for part in parts):  # noqa: PLR2004
+            raise ValueError(f"{claim!r} does not name a class: write 'module.Class'")
+    cls = _resolve(claim)
+    if cls is list or cls is tuple:
+        raise ValueError(f"no backend can claim {cls.__name__}: its elements give its keys")
+    for other, holder in _claims:
+        if other == claim or (cls is not None and _resolve(other) is cls):
+            if holder != name:
+                raise _claimed_twice(claim, holder, name)
+            return False
+    return True
+
+
+def backend(
+    name: str,
+    types: Iterable[type | str] | type | str = (),
+    priority: int | None = None,
+    from_dlpack: Callable[[Any], Any] | None = None,
+) -> Key:
+    """Get or make the key for a kind of array, and add ``types`` to it.
+
+    ``types`` holds classes, or ``"module.Class"`` strings, which import nothing. A call goes to the
+    backend of highest ``priority`` among its arguments. ``from_dlpack`` makes an array of this kind
+    from a tensor that a C++ kernel returns; the newest one given is used.
+    """
+    check_settings(name, priority)
+    if from_dlpack is not None and not callable(from_dlpack):
+        raise TypeError(f"from_dlpack must be callable, not {type(from_dlpack).__name__}")
+    given = [types] if isinstance(types, type | str) else list(types)
+    with _claiming:
+        new = [(claim, name) for claim in given if _is_new_claim(claim, name)]
+        made = _core.backend(name, priority)
+        _claims.extend(new)
+    if from_dlpack is not None:
+        _importers[name] = from_dlpack
+    if new:
+        _core.forget_traits()
+    return made
+
+
+def keys_of(obj: object) -> KeySet:
+    """Return the keys that an argument carries; for a list or tuple, those of its elements."""
+    return _core.keys_of(obj)
+
+
+def backend_of(*args: object) -> Key | None:
+    """Return the backend that a call with these arguments would pick, or ``None``."""
+    return _core.backend_of(args)

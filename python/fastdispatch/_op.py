@@ -1,0 +1,146 @@
+"""The op class. Its base, in C++, holds what a call needs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    final,
+    overload,
+)
+
+from . import _core, _pickling
+from ._origin import origin_of
+from ._registration import Function, Registration, now_or_as_decorator
+
+if TYPE_CHECKING:
+    from inspect import Signature
+
+    from ._keys import Key
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+def _slot(key: Key | str) -> Key | None:
+    return None if isinstance(key, str) and key == "default" else _core.key(key)
+
+
+class _LazySignature:
+    """Keeps ``inspect`` out of the import, and leaves the class's own signature alone."""
+
+    def __get__(self, op: Op[..., Any] | None, owner: type) -> Signature | None:
+        from ._signature import signature_of
+
+        return None if op is None else signature_of(op.schema)
+
+
+@final
+class Op(_core.OpBase, Generic[P, R]):
+    """An operator: a function whose kernel is chosen at each call. See `define`."""
+
+    __module__ = "fastdispatch"
+    __signature__ = _LazySignature()
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        def below(self, layer: Key | str, /) -> Callable[P, R]: ...
+        @overload
+        def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
+        @overload
+        def __get__(
+            self: Op[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
+        ) -> Callable[Q, R]: ...
+        def __get__(self, instance: object, owner: type | None = None, /) -> object: ...
+
+    def _describe(self) -> None:
+        """Give a new object the attributes of a function. C++ calls it."""
+        self.__name__ = self.__qualname__ = self.name.partition("::")[2].partition(".")[0]
+        self.__module__ = _core.origin_of(self)[0]
+        self.__doc__ = str(_core.schema_of(self))
+
+    @cached_property
+    def schema(self) -> _core.Schema:
+        """The op's parameters and returns."""
+        return _core.schema_of(self)
+
+    @overload
+    def register(
+        self,
+        key: Key | str,
+        fn: None = None,
+        *,
+        backend: Key | str | None = None,
+        override: bool = False,
+    ) -> Callable[[Function], Function]: ...
+    @overload
+    def register(
+        self,
+        key: Key | str,
+        fn: Callable[..., Any],
+        *,
+        backend: Key | str | None = None,
+        override: bool = False,
+    ) -> Registration: ...
+    def register(
+        self,
+        key: Key | str,
+        fn: Callable[..., Any] | None = None,
+        *,
+        backend: Key | str | None = None,
+        override: bool = False,
+    ) -> Registration | Callable[[Function], Function]:
+        """Register a kernel for a key, or for ``"default"``.
+
+        As a decorator it returns the function; with ``fn`` it returns a `Registration`.
+        ``backend`` limits a layer's kernel to calls on that backend. ``override`` allows taking a
+        slot that another module holds.
+        """
+        slot, origin = _slot(key), origin_of(sys._getframe(1))
+        limit = None if backend is None else _core.key(backend)
+
+        def add(function: object) -> _core.KernelHandle:
+            if not callable(function):
+                raise TypeError(
+                    f"a kernel of {self.name} must be callable, not {type(function).__name__}"
+                )
+            return _core.register_kernel(self, slot, limit, function, bool(override), origin)
+
+        return now_or_as_decorator(add, fn)
+
+    def kernel(self, key: Key | str) -> Callable[..., Any] | None:
+        """Return the kernel registered for a key or for ``"default"``, or ``None``."""
+        return _core.kernel_at(self, _slot(key))
+
+    def remove(self) -> None:
+        """Drop the op and its kernels. Later calls raise `DispatchError`."""
+        _core.remove_op(self)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if _core.OpIndex().get(self.name) is not self:
+            from pickle import PicklingError
+
+            raise PicklingError(
+                f"cannot pickle this {self.name}: it was removed or defined again, and an op is "
+                "pickled by its name. Pickle fd.ops[name] instead."
+            )
+        return _pickling.load_op, (self.name, _core.origin_of(self)[0])

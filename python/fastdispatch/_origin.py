@@ -1,0 +1,32 @@
+"""Who owns an op or a kernel, and where it was registered."""
+
+from types import FrameType
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    """The owning module, and a place in it."""
+
+    module: str
+    file: str
+    line: int
+
+
+def owner_name(module: object) -> str:
+    """Return the name that a module owns things by, which is the same in a spawned worker."""
+    return "__main__" if module == "__mp_main__" else str(module)
+
+
+def origin_of(frame: FrameType) -> Origin:
+    """Return the origin of a call that this frame is making."""
+    module = owner_name(frame.f_globals.get("__name__", "<unknown>"))
+    return Origin(module, frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+def is_in_function(frame: FrameType) -> bool:
+    """Whether the frame is a function's, and not a module's, a class's or a comprehension's."""
+    co_optimized = 1
+    code = frame.f_code
+    if code.co_name in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"):
+        return "<locals>" in code.co_qualname
+    return bool(code.co_flags & co_optimized) or "<locals>" in code.co_qualname

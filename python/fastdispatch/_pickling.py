@@ -1,0 +1,46 @@
+"""What pickles name. Stored pickles depend on these names and parameters: only add to them."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+
+if TYPE_CHECKING:
+    from ._keys import Key, KeySet
+    from ._op import Op
+    from ._state import State
+
+
+def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
+    """Return the key of that name, making it if its module has not been imported here yet."""
+    try:
+        return _core.key(name)
+    except LookupError:
+        return _core.layer(name, priority, reentrant) if is_layer else _core.backend(name, priority)
+
+
+def load_op(name: str, module: str) -> Op[..., Any]:
+    """Return the op of that name, from the Python module or kernel library that defines it."""
+    from ._registry import load_library, ops
+
+    if name not in ops:
+        if os.path.isabs(module):
+            load_library(module)
+        else:
+            importlib.import_module(module)
+    if name not in ops:
+        raise LookupError(
+            f"cannot unpickle the op {name}: loading {module} did not define it. "
+            "Define it at the top level of a module that this process can import."
+        )
+    return ops[name]
+
+
+def load_state(included: KeySet, excluded: KeySet) -> State:
+    """Return captured guards."""
+    from ._state import State
+
+    return State(included, excluded)

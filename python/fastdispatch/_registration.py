@@ -1,0 +1,84 @@
+"""Registrations, and the two forms that make them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, final, overload
+
+from . import _core
+from ._origin import origin_of
+
+if TYPE_CHECKING:
+    from ._keys import Key
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@final
+class Registration:
+    """A kernel's place in the registry. It lasts until `remove`, or the end of a ``with``."""
+
+    __module__ = "fastdispatch"
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: _core.KernelHandle, /) -> None:
+        self._handle = handle
+
+    def remove(self) -> None:
+        """Remove the kernel. It is released once the calls inside it have returned."""
+        self._handle.remove()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.remove()
+
+
+def now_or_as_decorator(
+    add: Callable[[Any], _core.KernelHandle], fn: object
+) -> Registration | Callable[[Function], Function]:
+    """Register ``fn``, or if there is none return a decorator that registers its function."""
+    if fn is not None:
+        return Registration(add(fn))
+
+    def decorator(function: Function) -> Function:
+        add(function)
+        return function
+
+    return decorator
+
+
+@overload
+def fallback(
+    key: Key | str, fn: None = None, *, namespace: str | None = None, override: bool = False
+) -> Callable[[Function], Function]: ...
+@overload
+def fallback(
+    key: Key | str, fn: Callable[..., Any], *, namespace: str | None = None, override: bool = False
+) -> Registration: ...
+def fallback(
+    key: Key | str,
+    fn: Callable[..., Any] | None = None,
+    *,
+    namespace: str | None = None,
+    override: bool = False,
+) -> Registration | Callable[[Function], Function]:
+    """Register one ``fn(op, args, kwargs)`` for every op of a namespace.
+
+    With no ``namespace`` it serves every op, which only a layer's may. As a decorator it returns
+    the function; with ``fn`` it returns a `Registration`.
+    """
+    found, origin = _core.key(key), origin_of(sys._getframe(1))
+    if not isinstance(namespace, str | None):
+        raise TypeError(f"namespace must be a str, not {type(namespace).__name__}")
+    if namespace == "":
+        raise ValueError("namespace is empty; leave it out to serve every op")
+
+    def add(function: object) -> _core.KernelHandle:
+        if not callable(function):
+            raise TypeError(f"a fallback must be callable, not {type(function).__name__}")
+        return _core.register_fallback(namespace or "", found, function, bool(override), origin)
+
+    return now_or_as_decorator(add, fn)

@@ -1,0 +1,60 @@
+"""Defining ops, finding them, and loading libraries of them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from . import _core
+from ._op import Op
+from ._origin import is_in_function, origin_of
+from ._tags import Tag, tag_bits
+
+
+class _Ops(_core.OpIndex, Mapping[str, Op[..., Any]]):  # type: ignore[misc]
+    """A read-only mapping from name to op."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: object) -> NoReturn:
+        error = KeyError(name)
+        if isinstance(name, str):
+            error.add_note(_core.no_such_op(name))
+        raise error
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_core.op_names())
+
+    def __len__(self) -> int:
+        return _core.op_count()
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} ops>"
+
+
+ops: Mapping[str, Op[..., Any]] = _Ops()
+
+
+def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., Any]:
+    """Define an op from ``"ns::name.overload(args) -> returns"`` and return it.
+
+    The op belongs to the calling module, which alone may define the name again.
+    """
+    if not isinstance(schema, str):
+        raise TypeError(f"a schema must be a str, not {type(schema).__name__}")
+    frame = sys._getframe(1)
+    parsed = _core.parse_schema(schema)
+    return _core.define(parsed, tag_bits(tags), origin_of(frame), not is_in_function(frame))
+
+
+def load_library(path: str | os.PathLike[str]) -> None:
+    """Load a C++ kernel library and register all of it, or raise and register none of it.
+
+    Loading it again does nothing. It is never unloaded.
+    """
+    _core.load_library(os.fsencode(path))

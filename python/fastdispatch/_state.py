@@ -1,0 +1,64 @@
+"""The guards that are on: reading them, switching them for the process, and carrying them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Self, final
+
+from . import _core, _pickling
+from ._keys import Key, KeySet
+
+
+class LocalKeys(NamedTuple):
+    """What the guards of this thread and task add up to."""
+
+    included: KeySet
+    excluded: KeySet
+
+
+@final
+class State:
+    """Captured guards. Inside a ``with``, they stand in place of the current ones."""
+
+    __slots__ = ("_excluded", "_included")
+
+    def __init__(self, included: KeySet, excluded: KeySet) -> None:
+        self._included = included
+        self._excluded = excluded
+
+    def __enter__(self) -> Self:
+        _core.enter_state(self, (self._included,), (self._excluded,))
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _core.leave(self)
+
+    def __repr__(self) -> str:
+        return f"<state: included {self._included}, excluded {self._excluded}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _pickling.load_state, (self._included, self._excluded)
+
+
+def local_keys() -> LocalKeys:
+    """Return the keys that guards, of Python and of C++, have ``included`` and ``excluded``."""
+    included, excluded, _ = _core.local_keys()
+    return LocalKeys(included, excluded)
+
+
+def capture_state() -> State:
+    """Return the guards now, as a context manager for another thread or, by pickle, process.
+
+    A layer that is off because it is handling the current call is recorded as excluded.
+    """
+    included, excluded, off = _core.local_keys()
+    return State(included - off, excluded | off)
+
+
+def enable(layer: Key | str) -> None:
+    """Turn a layer on in every thread."""
+    _core.enable(layer)
+
+
+def disable(layer: Key | str) -> None:
+    """Take `enable` back. Guards and arguments can still turn the layer on."""
+    _core.disable(layer)
