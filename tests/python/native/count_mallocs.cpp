@@ -1,0 +1,38 @@
+// No kernel library: preloaded, it counts the process's allocations. It needs glibc.
+#include <atomic>
+#include <cstddef>
+
+#ifdef __GLIBC__
+namespace {
+
+constinit std::atomic<long> count{0};
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+void* __libc_malloc(std::size_t size);
+void* __libc_calloc(std::size_t items, std::size_t size);
+void* __libc_realloc(void* block, std::size_t size);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+long malloc_count() { return count; }
+
+void* malloc(std::size_t size) noexcept {
+  ++count;
+  return __libc_malloc(size);
+}
+
+void* calloc(std::size_t items, std::size_t size) noexcept {
+  ++count;
+  return __libc_calloc(items, size);
+}
+
+void* realloc(void* block, std::size_t size) noexcept {
+  ++count;
+  return __libc_realloc(block, size);
+}
+}
+#pragma GCC visibility pop
+#endif
