@@ -4,6 +4,10 @@
 #include <list>
 #include <optional>
 
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
 #include "core/lock.h"
 #include "core/registry.h"
 #include "core/shared_object.h"
@@ -50,6 +54,16 @@ std::list<Block>& all_blocks() {
 
 /// The blocks announced by the load that this thread is making, its dependencies' included.
 constinit thread_local std::vector<Block*>* being_loaded = nullptr;
+
+/// Recursive, for a block may load the libraries that it needs.
+std::recursive_mutex* one_load_at_a_time = new std::recursive_mutex;
+
+#if !defined(_WIN32)
+// A load that another thread was making never ends in a child. Waiting for it before the fork
+// could deadlock, for it runs users' code.
+[[maybe_unused]] const int kFreshAfterFork =
+    pthread_atfork(nullptr, nullptr, [] { one_load_at_a_time = new std::recursive_mutex; });
+#endif
 
 std::string abi_mismatch(std::string_view version) {
   return concat("it was built for ABI version ", version, " of fastdispatch, but this is version ",
@@ -106,17 +120,21 @@ void register_linked(Block& block) {
   note_failed_library(std::move(reason));
 }
 
+Opened open_collecting(const std::string& path, std::vector<Block*>& announced) {
+  const struct Restore {
+    ~Restore() { being_loaded = outer; }
+    std::vector<Block*>* outer;
+  } restore{std::exchange(being_loaded, &announced)};
+  return open_shared_object(path);
+}
+
 void load(const std::string& path) {
   if (path.empty() || path.find('\0') != std::string::npos)
     throw RegistrationError("that is not a path");
-  // Recursive, for a block may load the libraries that it needs.
-  static auto& one_load_at_a_time = *new std::recursive_mutex;
-  const std::lock_guard loading(one_load_at_a_time);
+  const std::lock_guard loading(*one_load_at_a_time);
 
   std::vector<Block*> announced;
-  std::vector<Block*>* const outer = std::exchange(being_loaded, &announced);
-  const Opened opened = open_shared_object(path);
-  being_loaded = outer;
+  const Opened opened = open_collecting(path, announced);
   if (opened.object == nullptr) throw RegistrationError(explain_loader_error(opened.error));
   for (Block* block : announced) block->loaded_by = opened.object;
 
