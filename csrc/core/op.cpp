@@ -75,7 +75,11 @@ void Op::throw_no_kernel(const detail::Chain& chain, const Stack& stack) const {
 
 void Op::make_permanent() const noexcept {
   inside_->retain();
-  inside_->permanent.store(true);
+  if (inside_->permanent.exchange(true)) return;
+  // Once removed it would be out of reach, and users' leak checkers would report it.
+  static constinit std::atomic<const detail::OpImpl*> newest{nullptr};
+  detail::OpImpl& op = impl_of(*this);
+  op.older_permanent = newest.exchange(&op);
 }
 
 void Op::check_signature(const char* signature) const {

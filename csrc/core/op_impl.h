@@ -39,6 +39,7 @@ class FASTDISPATCH_API OpImpl final : public OpHeader {
   const std::vector<BoxedSlot> return_slots;
 
   std::atomic<void*> python{nullptr};  // its Python object, once there is one
+  const OpImpl* older_permanent = nullptr;
 
   // Guarded by the registry's lock.
   Kernels kernels;

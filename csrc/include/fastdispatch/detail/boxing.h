@@ -71,8 +71,9 @@ inline void take_results(Stack&, std::type_identity<void>) {}
 
 template <class... R>
 std::tuple<R...> take_results(Stack& stack, std::type_identity<std::tuple<R...>>) {
-  Value* next = stack.begin();
-  return {std::move(*next++).template to<R>()...};  // braces run left to right
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::tuple<R...>{std::move(stack.begin()[kIndex]).template to<R>()...};
+  }(std::index_sequence_for<R...>{});
 }
 
 /// The boxed entry of every typed kernel with one signature. Sharing it keeps libraries small.
