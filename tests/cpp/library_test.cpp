@@ -1,0 +1,157 @@
+#include <cstdlib>
+#include <filesystem>
+
+#if defined(__linux__)
+#include <dlfcn.h>
+#include <unistd.h>
+#endif
+
+#include "libraries/linked.h"
+#include "support.h"
+
+// The build defines these.
+namespace path_of {
+extern const char* const fastdispatch;
+extern const char* const linked;
+extern const char* const plugin;
+extern const char* const rival;
+extern const char* const early;
+extern const char* const other_abi;
+extern const char* const other_abi_symbols;
+}  // namespace path_of
+
+namespace {
+
+std::string file_name(const char* path) { return std::filesystem::path(path).filename().string(); }
+
+TEST(Library, ALinkedOneRegistersItself) {
+  EXPECT_EQ(number_from(fd::op("linked::seven")), 7);
+  fd::load_library(path_of::linked);
+  EXPECT_EQ(number_from(fd::op("linked::seven")), 7);
+}
+
+TEST(Library, LoadingRegistersEveryBlockAndLoadingAgainDoesNothing) {
+  fd::load_library(path_of::plugin);
+  const fd::Op op = fd::op("plugin::one");
+  fd::load_library(path_of::plugin);
+  EXPECT_TRUE(fd::op("plugin::one") == op);
+  EXPECT_TRUE(op.tags().contains(fd::Tag::pointwise));
+  EXPECT_EQ(number_from(op), 1);
+}
+
+TEST(Library, ItsFallbackServesItsOwnNamespace) {
+  fd::load_library(path_of::plugin);
+  const fd::IncludeGuard guard{"test.low"};
+  EXPECT_EQ(number_from(fd::op("plugin::one")), 11);
+  EXPECT_EQ(number_from(fd::op("linked::seven")), 7);
+}
+
+TEST(Library, AClashNamesBothAndRegistersNothing) {
+  fd::load_library(path_of::plugin);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::rival), "plugin::one",
+                 file_name(path_of::plugin), file_name(path_of::rival));
+    EXPECT_THROW(fd::op("rival::own"), fd::LookupError);
+    EXPECT_EQ(number_from(fd::op("plugin::one")), 1);
+  }
+}
+
+TEST(Library, AFailedLoadCanBeRetriedAndKernelsWaitForTheirOps) {
+  const TestOp present("host::present(Tensor x) -> int");
+  {
+    const TestOp blocked("host::blocked(Tensor x) -> float");
+    EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::early), "host::blocked");
+    EXPECT_THROW(fd::op("early::own"), fd::LookupError);
+    EXPECT_THROW(number_from(present), fd::DispatchError);
+    EXPECT_THROW(number_from(TestOp("host::later(Tensor x) -> int")), fd::DispatchError);
+  }
+  fd::load_library(path_of::early);
+  EXPECT_EQ(number_from(present), 2);
+  EXPECT_ERROR(fd::RegistrationError, fd::define("host::later(Tensor x) -> str"), "early.cpp");
+  EXPECT_THROW(fd::op("host::later"), fd::LookupError);
+  EXPECT_EQ(number_from(TestOp("host::later(Tensor x) -> int")), 2);
+}
+
+TEST(Library, AnotherAbiIsRefusedWithBothVersions) {
+  const std::string ours = "is version " + std::to_string(FASTDISPATCH_ABI_VERSION);
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::other_abi), "version 9999", ours);
+#if defined(__linux__)
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::other_abi_symbols), "version 9999",
+               ours);
+#endif
+}
+
+TEST(Library, WhatIsNoKernelLibraryIsRefused) {
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library("no/such.so"), "cannot load no/such.so");
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(""), "not a path");
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::plugin + std::string("\0x", 2)),
+               "not a path");
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::fastdispatch),
+               "no FASTDISPATCH_LIBRARY");
+}
+
+TEST(Library, AnotherModulesSlotNeedsOverride) {
+  const fd::Op op = fd::op("linked::seven");
+  EXPECT_ERROR(fd::RegistrationError, op.register_kernel<&number<1>>("numpy"), "linked.cpp",
+               "library_test.cpp", "override");
+  EXPECT_EQ(number_from(op), 7);
+  const fd::Registration ours = op.register_kernel<&number<1>>("numpy", {.override = true});
+  EXPECT_EQ(number_from(op), 1);
+  ours.remove();
+  EXPECT_EQ(number_from(op), 7);
+}
+
+TEST(Library, AGuardSetInOneIsSeenInAnother) {
+  const fd::Key layer = fd::layer("test.a");
+  const TestOp op("test::shared(Tensor x) -> int");
+  op.register_kernel<&number<0>>("default");
+  op.register_kernel<&number<1>>(layer);
+  const fd::Tensor x = tensor_on("numpy");
+  {
+    const fd::IncludeGuard guard{layer};
+    EXPECT_EQ(linked::call(op, x), 1);
+  }
+  EXPECT_EQ(linked::call(op, x), 0);
+
+  std::int64_t inside = 0;
+  linked::run_including(layer, [&] { inside = number_from(op); });
+  EXPECT_EQ(inside, 1);
+  EXPECT_EQ(number_from(op), 0);
+}
+
+#if defined(__linux__)
+
+// A library that the system's loader brings in, as it does an extension's, counts as linked. Each
+// of these runs in a fresh process, where none is loaded yet.
+class LinkedLibraryDeathTest : public testing::Test {
+ protected:
+  LinkedLibraryDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+};
+
+[[noreturn]] void link_two_that_clash() {
+  dlopen(path_of::plugin, RTLD_NOW);
+  dlopen(path_of::rival, RTLD_NOW);
+  const bool misses_explain = throws<fd::LookupError>([] { fd::op("no::such"); }, {"rival.cpp"});
+  std::_Exit(misses_explain && number_from(fd::op("plugin::one")) == 1 ? 0 : 1);
+}
+
+TEST_F(LinkedLibraryDeathTest, AClashIsReportedAndTheProgramGoesOn) {
+  EXPECT_EXIT(link_two_that_clash(), testing::ExitedWithCode(0), "registered nothing: plugin::one");
+}
+
+[[noreturn]] void link_after_a_load_from_a_deleted_folder() {
+  std::string folder = testing::TempDir() + "fastdispatch-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr || chdir(folder.c_str()) != 0) std::abort();
+  std::filesystem::remove(folder);
+  const bool refused = throws<fd::RegistrationError>([] { fd::load_library("relative.so"); }, {});
+  dlopen(path_of::plugin, RTLD_NOW);
+  std::_Exit(refused && number_from(fd::op("plugin::one")) == 1 ? 0 : 1);
+}
+
+TEST_F(LinkedLibraryDeathTest, RegistersItselfAfterALoadThatCouldNotResolveItsPath) {
+  EXPECT_EXIT(link_after_a_load_from_a_deleted_folder(), testing::ExitedWithCode(0), "");
+}
+
+#endif
+
+}  // namespace

@@ -1,0 +1,197 @@
+#include <atomic>
+#include <thread>
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
+#include "support.h"
+
+namespace {
+
+/// Runs an action over and over in another thread, from before its constructor returns.
+class Repeat {
+ public:
+  explicit Repeat(std::function<void()> action)
+      : thread_([this, action = std::move(action)] {
+          for (; !stop_; ++rounds_) action();
+        }) {
+    while (rounds() == 0) std::this_thread::yield();
+  }
+  ~Repeat() {
+    stop_ = true;
+    thread_.join();
+  }
+  std::int64_t rounds() const { return rounds_; }
+
+ private:
+  std::atomic<bool> stop_{false};
+  std::atomic<std::int64_t> rounds_{0};
+  std::thread thread_;
+};
+
+// Yielding inside a call lets a writer in even where there is one core.
+bool yields_and_declines(const fd::Op&, fd::Stack&) {
+  std::this_thread::yield();
+  return false;
+}
+
+TEST(Threads, EachCallGetsTheOldKernelOrTheNew) {
+  const fd::Key layer = fd::layer("test.a");
+  const TestOp op("test::raced(Tensor x) -> int");
+  op.register_kernel<&number<1>>("numpy");
+  op.register_kernel<&yields_and_declines>(layer);
+  const fd::Tensor x = tensor_on({layer, "numpy"});
+  const auto expect_either = [](std::int64_t got) { EXPECT_TRUE(got == 1 || got == 2) << got; };
+  const Repeat typed([&] { expect_either(number_from(op)); });
+  const Repeat boxed([&] {
+    fd::Stack stack = stack_of(x);
+    op.call_boxed(stack);
+    expect_either(stack.pop<std::int64_t>());
+  });
+  for (int round = 0; round < 1000 || boxed.rounds() < 50; ++round) {
+    const fd::Registration newer = op.register_kernel<&number<2>>("numpy");
+    ASSERT_EQ(number_from(op), 2);
+    newer.remove();
+    ASSERT_EQ(number_from(op), 1);
+  }
+}
+
+TEST(Threads, OpsAndFallbacksComeAndGoWhileOthersCall) {
+  const fd::Key layer = fd::layer("test.a");
+  const Repeat fallbacks([&] { fd::fallback<&yields_and_declines>(layer).remove(); });
+  const Repeat calls([&] {
+    try {
+      EXPECT_EQ(number_from(fd::op("test::brief"), layer), 1);
+    } catch (const fd::LookupError&) {    // NOLINT(bugprone-empty-catch): not defined just now
+    } catch (const fd::DispatchError&) {  // NOLINT(bugprone-empty-catch): no kernel just now
+    }
+  });
+  for (int round = 0; round < 300 || calls.rounds() < 50; ++round) {
+    const TestOp op("test::brief(Tensor x) -> int");
+    op.register_kernel<&number<1>>("default");
+    ASSERT_EQ(number_from(op), 1);
+  }
+}
+
+std::atomic<bool> has_entered;
+std::atomic<bool> may_leave;
+
+bool waits_and_declines(const fd::Op&, fd::Stack&) {
+  has_entered = true;
+  while (!may_leave) std::this_thread::yield();
+  return false;
+}
+
+TEST(Threads, RemovingDoesNotWaitForACallInProgress) {
+  const TestOp op("test::slow(Tensor x) -> int");
+  op.register_kernel<&number<1>>("default");
+  op.register_kernel<&waits_and_declines>("numpy");
+  has_entered = may_leave = false;
+  std::thread caller([&] { EXPECT_EQ(number_from(op), 1); });
+  while (!has_entered) std::this_thread::yield();
+  op.remove();
+  EXPECT_THROW(number_from(op), fd::DispatchError);
+  may_leave = true;
+  caller.join();
+}
+
+TEST(Threads, ShortLivedOnesMayCallUntilTheirLastDestructor) {
+  struct CallsAtExit {
+    ~CallsAtExit() { *result = number_from(fd::op("linked::seven")); }
+    std::int64_t* result;
+  };
+  for (int round = 0; round < 20; ++round) {
+    std::int64_t result = 0;
+    std::thread([&] {
+      thread_local const CallsAtExit last{&result};
+      EXPECT_EQ(number_from(fd::op("linked::seven")), 7);
+    }).join();
+    EXPECT_EQ(result, 7);
+  }
+}
+
+std::int64_t descend(std::int64_t depth) {
+  if (depth == 0) return 0;
+  return 1 + fd::op("test::descend").typed<decltype(descend)>()(depth - 1);
+}
+
+void expect_endless_recursion_to_throw() {
+  const TestOp op("test::descend(int depth) -> int");
+  op.register_kernel<&descend>("default");
+  EXPECT_ERROR(fd::RecursionError, descend(-1), "without end");
+  EXPECT_EQ(descend(100), 100);
+}
+
+TEST(Recursion, AnEndlessOneThrowsAndLaterCallsWork) { expect_endless_recursion_to_throw(); }
+
+#if !defined(_WIN32)
+
+#if defined(__SANITIZE_THREAD__)
+constexpr std::size_t kSmallStackKiB = 1536;  // its own state takes most of that
+#else
+constexpr std::size_t kSmallStackKiB = 512;
+#endif
+
+TEST(Recursion, ASmallStackIsNotOverrun) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  ASSERT_EQ(pthread_attr_setstacksize(&attributes, kSmallStackKiB * 1024), 0);
+  pthread_t thread{};
+  const auto run = [](void*) -> void* {
+    expect_endless_recursion_to_throw();
+    return nullptr;
+  };
+  ASSERT_EQ(pthread_create(&thread, &attributes, run, nullptr), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+void expect_true_in_a_child(const std::function<bool()>& action) {
+  const pid_t child = fork();
+  ASSERT_NE(child, -1);
+  if (child == 0) {
+    alarm(10);  // a deadlock fails the test
+    _exit(action() ? 0 : 1);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  ASSERT_EQ(status, 0);
+}
+
+// These sanitizers' own allocators can stay locked in a child.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kCanForkWhileOthersAllocate = false;
+#else
+constexpr bool kCanForkWhileOthersAllocate = true;
+#endif
+
+TEST(Fork, TheChildCanCallAndRegisterThoughAnotherThreadWasRegistering) {
+  if (!kCanForkWhileOthersAllocate) GTEST_SKIP() << "not under a sanitizer";
+  const TestOp op("test::forked(Tensor x) -> int");
+  op.register_kernel<&number<1>>("numpy");
+  const Repeat registering([&] { op.register_kernel<&number<2>>("torch").remove(); });
+  for (int round = 0; round < 30 && !HasFailure(); ++round) {
+    expect_true_in_a_child([&] {
+      const std::int64_t before = number_from(op);
+      op.register_kernel<&number<3>>("numpy");
+      return before == 1 && number_from(op) == 3;
+    });
+  }
+}
+
+TEST(Fork, TheChildCanLoadThoughAnotherThreadWasLoading) {
+  if (!kCanForkWhileOthersAllocate) GTEST_SKIP() << "not under a sanitizer";
+  const auto load_fails = [] {
+    return static_cast<bool>(
+        throws<fd::RegistrationError>([] { fd::load_library("no/such.so"); }, {}));
+  };
+  const Repeat loading(load_fails);
+  for (int round = 0; round < 30 && !HasFailure(); ++round) expect_true_in_a_child(load_fails);
+}
+
+#endif
+
+}  // namespace
