@@ -165,7 +165,7 @@ class Value {
   }
 
   template <class T>
-  static std::vector<Value> to_values(std::vector<T> items) {
+  static std::vector<Value> to_values(std::vector<T>&& items) {
     std::vector<Value> values;
     values.reserve(items.size());
     for (auto&& item : items) values.emplace_back(static_cast<T>(std::move(item)));
