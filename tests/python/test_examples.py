@@ -1,0 +1,86 @@
+"""The programs under examples/ do what they say. Each runs in a process of its own."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+datasets = pytest.importorskip("sklearn.datasets")
+neighbors = pytest.importorskip("sklearn.neighbors")
+
+DIGITS = Path(__file__).resolve().parents[2] / "examples" / "digits_knn"
+
+
+def run_python(*arguments):
+    # pip's cmake and ninja sit beside this Python, whose environment may not be activated.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=DIGITS,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def build_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("digits_knn")
+
+
+@pytest.fixture(scope="module")
+def report(build_dir):
+    return run_python("classify.py", "--build-dir", build_dir)
+
+
+def test_every_route_is_as_accurate_as_scikit_learn(report):
+    x, y = datasets.load_digits(return_X_y=True)
+    model = neighbors.KNeighborsClassifier(n_neighbors=1).fit(x[:1000], y[:1000])
+    expected = f"{model.score(x[1000:], y[1000:]):.2%}"
+    assert dict(re.findall(r"^(.+?) +([\d.]+%) +[\d.]+ ms$", report, re.MULTILINE)) == {
+        "NumPy": expected,
+        "SciPy sparse": expected,
+        "C++ (opt-in layer)": expected,
+    }
+    assert "All routes agree on all 797 labels." in report
+
+
+def test_the_counting_layer_sees_only_its_own_thread(report):
+    assert re.findall(r"layer (on|off) +(\d+) calls", report) == [("on", "8"), ("off", "0")]
+
+
+def test_the_cost_of_a_dispatch_is_shown_beside_a_direct_call(report):
+    assert re.findall(r"(direct|dispatched) +[\d.]+ ns", report) == ["direct", "dispatched"]
+
+
+NATIVE_KERNEL_CHECK = """
+import pathlib, sys
+import numpy as np, scipy.sparse, scipy.spatial
+import fastdispatch as fd
+from classify import distances, load_native_kernel, native
+
+load_native_kernel(pathlib.Path(sys.argv[1]))
+a, b = np.split(np.random.default_rng(0).normal(size=(8, 11)), [3])
+expected = scipy.spatial.distance.cdist(a, b, "sqeuclidean")
+distances.register("numpy", lambda a, b: "NumPy", override=True)
+
+print(distances(a, b))
+with fd.include(native):
+    np.testing.assert_allclose(distances(a, b), expected)
+    np.testing.assert_allclose(distances(a, scipy.sparse.csr_array(b)), expected)
+    for other in (b.astype("float32"), b[::2], b[0], b[:, :4].copy()):
+        print(distances(a, other))
+"""
+
+
+def test_the_cpp_kernel_runs_only_under_its_layer_and_declines_other_layouts(build_dir):
+    assert run_python("-c", NATIVE_KERNEL_CHECK, build_dir).split() == ["NumPy"] * 5
