@@ -50,6 +50,21 @@ void deallocate_entry(PyObject* self) {
   // clang-format on
 }
 
+/// Before 3.12 any allocation may start a collection. A generator that it closes would leave its
+/// guards in the middle of a change to the list, and that change would then bring them back.
+class CollectorPause {
+ public:
+  CollectorPause() noexcept : was_on_(PY_VERSION_HEX < 0x030C0000 && PyGC_Disable() != 0) {}
+  CollectorPause(const CollectorPause&) = delete;
+  CollectorPause& operator=(const CollectorPause&) = delete;
+  ~CollectorPause() {
+    if (was_on_) PyGC_Enable();
+  }
+
+ private:
+  bool was_on_;
+};
+
 /// An entry, or None.
 Ref innermost() {
   PyObject* value = nullptr;
@@ -120,6 +135,7 @@ ThreadState& copy_guards_to_thread() {
 
 void enter(PyObject* owner, const Effect& effect) {
   ThreadState& state = synced_state();
+  const CollectorPause pause;
   const Word wanted_on = effect.replaces ? kLayerMask : effect.included & kLayerMask;
   const Word revived = state.handlers.off & wanted_on;
   // Only a backend needs its place in time, and threads would fight over the counter.
@@ -131,6 +147,7 @@ void enter(PyObject* owner, const Effect& effect) {
 void leave(PyObject* owner) {
   ThreadState& state = synced_state();
   const Ref before = innermost();
+  const CollectorPause pause;
   std::vector<PyObject*> inner;
   const Entry& left = find_entry(before.get(), owner, inner);
   Word revived = left.revived;
@@ -148,6 +165,7 @@ void leave(PyObject* owner) {
 Ref suspend(PyObject* owner) {
   ThreadState& state = synced_state();
   const Ref before = innermost();
+  const CollectorPause pause;
   std::vector<PyObject*> taken;
   Entry& outermost = find_entry(before.get(), owner, taken);
   taken.insert(taken.begin(), as_object(&outermost));

@@ -109,6 +109,11 @@ void drain_decrefs() noexcept {
 
 WithGil::WithGil() {
   if (holds_gil()) return;
+  if (PyThreadState* const own = PyGILState_GetThisThreadState()) {
+    parking_on_unwind([&] { PyEval_RestoreThread(own); });
+    was_taken_back_ = true;
+    return;
+  }
   {
     const Visit visit;
     if (!is_exiting) {
@@ -122,6 +127,7 @@ WithGil::WithGil() {
 
 WithGil::~WithGil() {
   if (is_exiting.load(std::memory_order_relaxed)) park_if_abandoned();
+  if (was_taken_back_) PyEval_SaveThread();
   if (was_taken_) parking_on_unwind([&] { PyGILState_Release(state_); });
 }
 

@@ -48,7 +48,8 @@ void decref_from_any_thread(PyObject* object) noexcept;
 /// Drops what such threads left.
 void drain_decrefs() noexcept;
 
-/// Takes the GIL, unless the thread has it. Throws DispatchError once Python is shutting down.
+/// Takes the GIL, unless the thread has it. In a thread that Python does not know, it throws
+/// DispatchError once Python is shutting down.
 class WithGil {
  public:
   WithGil();
@@ -57,6 +58,7 @@ class WithGil {
   ~WithGil();
 
  private:
+  bool was_taken_back_ = false;  // by a thread that had given it up
   bool was_taken_ = false;
   PyGILState_STATE state_{};
 };

@@ -52,6 +52,7 @@ bool has_keys_throughout(PyObject* value, const Type& type) {
   if (type.kind == Type::Kind::Tensor) return keys_of(value) != 0;
   if (type.kind == Type::Kind::Optional)
     return value == Py_None || has_keys_throughout(value, *type.element);
+  if (!is_list_or_tuple(value)) return false;  // an outer list has changed since it was bound
   for (Py_ssize_t i = 0; const Ref item = item_at(value, i); ++i) {
     if (!has_keys_throughout(item.get(), *type.element)) return false;
   }

@@ -137,14 +137,11 @@ Word backend_of(const Tensor& tensor) noexcept {
 }  // namespace
 
 Ref to_python(const Value& value, Word backend) {
+  if (value.kind() == Value::Kind::List)
+    return convert_items(value.list(), [&](const Value& item) { return to_python(item, backend); });
   return unbox(value, [&](const Tensor& tensor) {
     return export_array(tensor, backend_of(tensor) != 0 ? backend_of(tensor) : backend);
   });
-}
-
-Ref default_to_python(const Value& value) {
-  return value.kind() == Value::Kind::List ? convert_items(value.list(), default_to_python)
-                                           : to_python(value, 0);
 }
 
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack) {
@@ -166,7 +163,9 @@ void read_arguments(const OpObject& op, const Stack& stack, Word backend,
 void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyObject* out,
                           Stack& stack) {
   const std::vector<Argument>& returns = op.impl->schema.returns;
-  const bool is_several = PyTuple_Check(out) || (returns.size() > 1 && PyList_Check(out));
+  // A tuple with keys of its own is an array.
+  const bool is_several =
+      returns.size() > 1 ? is_list_or_tuple(out) : PyTuple_Check(out) && own_keys_of(out) == 0;
   const bool is_one_tensor = returns.size() == 1 && returns[0].type.kind == Type::Kind::Tensor;
   Ref several;
   std::span<PyObject* const> results(&out, 1);

@@ -7,11 +7,11 @@
 
 namespace fastdispatch::python {
 
-/// A tensor that C++ made becomes an array of its own backend, or else of `backend`.
+/// A tensor that C++ made becomes an array of its own backend, or else of `backend`. Lists become
+/// tuples, which no kernel can change.
 Ref to_python(const Value& value, Word backend);
 
-/// The same with lists as tuples, which no kernel can change.
-Ref default_to_python(const Value& value);
+inline Ref default_to_python(const Value& value) { return to_python(value, 0); }
 
 /// `arguments` has an object for each parameter, as bound.
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
@@ -48,20 +49,30 @@ def _wrap_generator(guard: _core.Guard, fn: Callable[..., Any]) -> Callable[...,
     return wrapper
 
 
+def _start_unwatched(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hide a generator from the event loop, which would close it behind its wrapper's back."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
 def _wrap_async_generator(guard: _core.Guard, fn: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         generator, running = fn(*args, **kwargs), _Resumable(guard)
-        advance, value = generator.asend, None
+        step = _start_unwatched(generator)
         while True:
             try:
                 with running:
-                    item = await advance(value)
+                    item = await step
             except StopAsyncIteration:
                 return
             try:
-                advance, value = generator.asend, (yield item)
+                step = generator.asend((yield item))
             except BaseException as error:  # noqa: BLE001
-                advance, value = generator.athrow, error
+                step = generator.athrow(error)
 
     return wrapper
 
