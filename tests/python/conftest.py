@@ -123,11 +123,11 @@ def import_source(write_module):
 def run_python():
     """Runs a snippet, with `fd` and `sys` imported, in a new process that must end cleanly.
 
-    Returns what it printed, stripped.
+    Returns what it printed, stripped. `first` is a line to run before those imports.
     """
 
-    def run(source, *arguments, env=None):
-        code = "import sys\nimport fastdispatch as fd\n" + textwrap.dedent(source)
+    def run(source, *arguments, env=None, first=""):
+        code = f"{first}\nimport sys\nimport fastdispatch as fd\n" + textwrap.dedent(source)
         done = subprocess.run(
             [sys.executable, "-X", "faulthandler", "-c", code, *map(str, arguments)],
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (env or {}),
@@ -172,7 +172,10 @@ class _Namespace:
         self._name = name
 
     def __getattr__(self, op_name):
-        return fd.ops[f"{self._name}::{op_name}"]
+        try:
+            return fd.ops[f"{self._name}::{op_name}"]
+        except KeyError as error:
+            raise AttributeError(op_name) from error
 
 
 @pytest.fixture(scope="session")
