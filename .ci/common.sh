@@ -14,4 +14,5 @@ finish() {
   echo "== $stage $outcome in $SECONDS s"
 }
 trap finish EXIT
+trap 'exit 1' HUP INT TERM # or a stage that was stopped would say that it passed
 echo "== $stage"
