@@ -23,10 +23,7 @@ if(MSVC)
 else()
   add_compile_options(-Wall -Wextra $<$<BOOL:${FASTDISPATCH_WERROR}>:-Werror>)
 endif()
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  # One jump fewer in each call between libraries, the look-up of the thread state included.
-  add_compile_options(-fno-plt)
-endif()
+
 
 file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp)
 add_library(fastdispatch SHARED ${core_sources})
@@ -38,6 +35,8 @@ target_include_directories(fastdispatch
 target_compile_definitions(fastdispatch
   PUBLIC $<$<BOOL:${FASTDISPATCH_TLS_ACCESSOR}>:FASTDISPATCH_TLS_ACCESSOR>
   PRIVATE FASTDISPATCH_BUILDING_LIBRARY $<$<PLATFORM_ID:Windows>:NOMINMAX _WIN32_WINNT=0x0A00>)
+# One jump fewer in each call between libraries, the look-up of the thread state included.
+target_compile_options(fastdispatch PUBLIC $<$<AND:$<PLATFORM_ID:Linux>,$<COMPILE_LANGUAGE:CXX>>:-fno-plt>)
 find_package(Threads REQUIRED)
 target_link_libraries(fastdispatch PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Threads run its code when they end, so it must never be unloaded.

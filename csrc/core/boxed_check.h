@@ -24,15 +24,20 @@ FASTDISPATCH_API void check_declined(const OpImpl& op, const Stack& stack, const
 
 /// Fills in defaults, and returns the arguments' keys.
 FASTDISPATCH_INLINE Word check_arguments(const OpImpl& op, Stack& stack) {
+  if (stack.size() != op.argument_slots.size()) [[unlikely]]
+    return conform_arguments(op, stack);
   Word keys = 0;
-  const Value* value = stack.begin();
-  for (const BoxedSlot slot : op.argument_slots) {
-    if (value == stack.end() || !is_in(slot.as_is, *value)) [[unlikely]]
+  const BoxedSlot* slot = op.argument_slots.data();
+  for (const Value& value : stack) {
+    if (value.is_tensor() && slot->takes_keyed_tensor) [[likely]] {
+      const Word more = impl_of(value.tensor())->keys;
+      keys = keys == 0 ? more : merge(keys, more);
+    } else if (!is_in(slot->as_is, value)) [[unlikely]] {
       return conform_arguments(op, stack);
-    if (slot.has_keys && value->is_tensor()) keys = merge(keys, impl_of(value->tensor())->keys);
-    ++value;
+    }
+    ++slot;
   }
-  return value == stack.end() ? keys : conform_arguments(op, stack);
+  return keys;
 }
 
 FASTDISPATCH_INLINE void check_results(const OpImpl& op, Stack& stack, const Kernel& kernel) {

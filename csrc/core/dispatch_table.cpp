@@ -30,7 +30,8 @@ int breadth_of(const Kernel& kernel) noexcept {
 bool precedes(const std::shared_ptr<Kernel>& a, const std::shared_ptr<Kernel>& b) noexcept {
   const Stage stage = stage_of(*a);
   if (stage != stage_of(*b)) return stage < stage_of(*b);
-  if (a->key != b->key) return stage == Stage::Layers ? runs_before(a->key, b->key) : a->key < b->key;
+  if (a->key != b->key)
+    return stage == Stage::Layers ? runs_before(a->key, b->key) : a->key < b->key;
   return std::pair(breadth_of(*a), a->backend) < std::pair(breadth_of(*b), b->backend);
 }
 
@@ -53,7 +54,6 @@ const std::shared_ptr<Kernel>& hook_kernel() {
 void link(OwnedTable& table) {
   std::vector<Step>& steps = table.step_storage;
   steps.emplace_back();
-  table.steps = steps.data();
   table.default_step = &steps.back();
   std::vector<const Step*>& by_backend = table.backend_storage;
   for (std::size_t index = steps.size() - 1; index-- > 0;) {
@@ -62,8 +62,7 @@ void link(OwnedTable& table) {
     if (step.gate != 0) {
       step.next = following.gate != 0 ? &following : nullptr;
       table.gates |= step.gate;
-      table.by_gate[static_cast<std::size_t>(std::countr_zero(step.gate))] =
-          static_cast<std::uint32_t>(index);
+      table.by_gate[static_cast<std::size_t>(std::countr_zero(step.gate))] = &step;
     } else if (step.backend != 0) {
       if (by_backend.empty()) by_backend.assign(step.backend + 1, table.default_step);
       step.next = std::exchange(by_backend[step.backend], &step);
@@ -71,6 +70,9 @@ void link(OwnedTable& table) {
       step.next = std::exchange(table.default_step, &step);
     }
   }
+  // Calls on the first few backends take the shortcut to the default kernel too.
+  constexpr std::size_t kCommonBackends = 16;
+  if (by_backend.size() < kCommonBackends) by_backend.resize(kCommonBackends, table.default_step);
   table.by_backend = by_backend.data();
   table.backend_count = by_backend.size();
 }

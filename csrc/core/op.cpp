@@ -25,6 +25,25 @@ void list_arrays(const Value& value, const std::string& name, std::vector<Inspec
     list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
 }
 
+[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const OpImpl& op, const Chain chain,
+                                                    const Stack& stack) {
+  CallReport call{op, chain};
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (op.argument_slots[i].has_keys)
+      list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
+  }
+  throw DispatchError(no_kernel_message(call));
+}
+
+FASTDISPATCH_NOINLINE void walk(const OpImpl& op, const Chain chain, const Step* step,
+                                ThreadState& state, Stack& stack) {
+  for (; step->kernel != nullptr; step = chain.after(*step)) {
+    const HandlerScope scope(state, op, *step);
+    if (run_boxed_step(op, *step, stack, chain.backend())) return;
+  }
+  throw_no_kernel(op, chain, stack);
+}
+
 }  // namespace
 
 Registration add_fallback(const Entries& entries, Key key, const FallbackOptions& options,
@@ -42,35 +61,26 @@ const Schema& Op::schema() const noexcept { return impl_of(*this).schema; }
 TagSet Op::tags() const noexcept { return impl_of(*this).tags; }
 
 void Op::call_boxed(Stack& stack) const {
+  detail::ThreadState& state = detail::thread_state();
   const detail::OpImpl& op = impl_of(*this);
   const detail::Word keys = detail::check_arguments(op, stack);
-  detail::ThreadState& state = detail::thread_state();
   const detail::Pin pin(op, state);
-  const detail::Chain chain(pin.table(), keys, state, start_);
-  const detail::Step* step = chain.first();
-  if (step->gate == 0 && step->typed != nullptr) [[likely]] {
-    if (step->boxed(op.handle(), stack, *step, chain.backend())) [[likely]] return;
-    step = step->next;
+  const detail::Step* const step = detail::Chain::shortcut(pin.table(), keys, state, start_);
+  if (step == nullptr || step->typed == nullptr) [[unlikely]] {
+    const detail::Chain chain(pin.table(), keys, state, start_);
+    return detail::walk(op, chain, chain.first(), state, stack);
   }
-  for (; step->kernel != nullptr; step = chain.after(*step)) {
-    const detail::HandlerScope scope(state, op, *step);
-    if (detail::run_boxed_step(op, *step, stack, chain.backend())) return;
-  }
-  throw_no_kernel(chain, stack);
+  if (step->boxed(op.handle(), stack, *step, keys)) [[likely]]
+    return;
+  detail::walk(op, detail::Chain(pin.table(), keys), step->next, state, stack);
 }
 
 bool Op::run_boxed(const detail::Step& step, Stack& stack, detail::Word backend) const {
   return detail::run_boxed_step(impl_of(*this), step, stack, backend);
 }
 
-void Op::throw_no_kernel(const detail::Chain& chain, const Stack& stack) const {
-  const detail::OpImpl& op = impl_of(*this);
-  detail::CallReport call{op, chain};
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.argument_slots[i].has_keys)
-      detail::list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
-  }
-  throw DispatchError(detail::no_kernel_message(call));
+void Op::throw_no_kernel(const detail::Chain chain, const Stack& stack) const {
+  detail::throw_no_kernel(impl_of(*this), chain, stack);
 }
 
 void Op::make_permanent() const noexcept {

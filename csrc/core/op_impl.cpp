@@ -57,20 +57,26 @@ std::vector<std::string> types_in(std::string_view code) {
 std::vector<BoxedSlot> slots_of(const std::vector<Argument>& arguments) {
   std::vector<BoxedSlot> slots;
   slots.reserve(arguments.size());
-  for (const Argument& each : arguments) slots.push_back({as_is(each.type), has_keys(each.type)});
+  for (const Argument& each : arguments) {
+    const KindMask kinds = as_is(each.type);
+    const bool takes_tensor = ((kinds >> static_cast<unsigned>(Value::Kind::Tensor)) & 1U) != 0;
+    slots.push_back({kinds, has_keys(each.type), takes_tensor && has_keys(each.type)});
+  }
   return slots;
 }
 
 std::string checked_name(const Schema& schema) {
+  std::string name = schema.overload.empty() ? schema.name : schema.name + "." + schema.overload;
   if (schema.name.find("::") == std::string::npos) {
-    throw SchemaError(concat("the op ", in_quotes(schema.name), " needs a namespace, as in mylib::",
-                             schema.name));
+    throw SchemaError(
+        concat("the op ", in_quotes(name), " needs a namespace, as in ",
+               schema.overload.empty() ? "mylib::" + name : schema.name + "::" + schema.overload));
   }
   if (schema.variadic_arguments || schema.variadic_returns) {
     throw SchemaError(concat(schema.name, " cannot be defined with '...': ",
                              "name each parameter and return, or take a list"));
   }
-  return schema.overload.empty() ? schema.name : schema.name + "." + schema.overload;
+  return name;
 }
 
 }  // namespace

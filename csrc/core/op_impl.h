@@ -18,6 +18,7 @@ using KindMask = std::uint16_t;
 struct BoxedSlot {
   KindMask as_is;  // the kinds that fit with no further look
   bool has_keys;
+  bool takes_keyed_tensor;  // both of those, for a Tensor
 };
 
 class FASTDISPATCH_API OpImpl final : public OpHeader {

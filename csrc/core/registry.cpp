@@ -83,10 +83,10 @@ void check_owner(const Kernels& history, const Kernel& kernel) {
                                  [&](const auto& other) { return same_slot(*other, kernel); });
   if (held == history.rend() || kernel.may_override) return;
   if ((*held)->origin.module == kernel.origin.module) return;
-  throw RegistrationError(concat(
-      describe_slot(kernel), kernel.role == Role::Fallback ? "" : " of " + kernel.target,
-      " belongs to ", to_string((*held)->origin), ", so ", to_string(kernel.origin),
-      " cannot register another. Pass override=True to put one on top."));
+  throw RegistrationError(
+      concat(describe_slot(kernel), kernel.role == Role::Fallback ? "" : " of " + kernel.target,
+             " belongs to ", to_string((*held)->origin), ", so ", to_string(kernel.origin),
+             " cannot register another. Pass override=True to put one on top."));
 }
 
 /// One change to the registry, under its lock. Unless it is published, it is undone.
@@ -230,9 +230,8 @@ class Transaction {
       check_owner(op.kernels, *kernel);
       attach(op, kernel);
     }
-    undo_.emplace_back([this, &op, kernels = found->second] {
-      registry_.waiting[op.name] = kernels;
-    });
+    undo_.emplace_back(
+        [this, &op, kernels = found->second] { registry_.waiting[op.name] = kernels; });
     registry_.waiting.erase(found);
   }
 
@@ -321,8 +320,8 @@ std::size_t op_count() {
 
 std::string no_such_op(std::string_view name) {
   const std::vector<std::string> names = op_names();
-  std::string message = concat("no op is named ", in_quotes(name), ".",
-                               suggest(name, {names.begin(), names.end()}));
+  std::string message =
+      concat("no op is named ", in_quotes(name), ".", suggest(name, {names.begin(), names.end()}));
   const std::lock_guard lock(registry_mutex());
   for (const std::string& reason : Registry::get().failed_libraries) message += "\n" + reason;
   return message;

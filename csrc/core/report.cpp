@@ -53,7 +53,8 @@ std::string why_no_backend(const CallReport& call) {
   }
   Word all = 0;
   for (const Inspected& argument : call.arguments) all = merge(all, argument.keys);
-  if ((all & kTie) == 0) return "no argument or guard gives one";
+  if ((all & kTie) == 0)
+    return "no argument or guard gives one. fd.backend(name, types=...) gives a class one";
   const Word first = all & kBackendMask;
   const int priority = info_of(first).priority;
   const Inspected* const rival = find_argument(call, [&](Word keys) {
@@ -75,7 +76,8 @@ std::string keys_with_kernels(const Table& table) {
     std::string name = kernel->key == 0 ? "default" : info_of(kernel->key).name;
     if (names.empty() || names.back() != name) names.push_back(std::move(name));
   }
-  return names.empty() ? "It has no kernels." : concat("It has kernels for: ", join_some(names), ".");
+  return names.empty() ? "It has no kernels."
+                       : concat("It has kernels for: ", join_some(names), ".");
 }
 
 }  // namespace
@@ -90,7 +92,8 @@ std::string no_kernel_message(const CallReport& call) {
   bool backend_declined = false;
   for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
     const std::string refusal = call.refusal ? call.refusal(*step->kernel) : "";
-    declined.push_back(describe_slot(*step->kernel) + (refusal.empty() ? "" : " (" + refusal + ")"));
+    declined.push_back(describe_slot(*step->kernel) +
+                       (refusal.empty() ? "" : " (" + refusal + ")"));
     backend_declined = backend_declined || (step->gate == 0 && step->backend != 0);
   }
   std::vector<std::string> types;
@@ -107,9 +110,8 @@ std::string no_kernel_message(const CallReport& call) {
   text += ".\n";
   if (!types.empty()) text += concat("Arguments: ", join_some(types), ".\n");
   if (!declined.empty()) text += concat("Declined: ", join_some(declined), ".\n");
-  const std::string slot = chain.backend() == 0 || backend_declined
-                               ? "default"
-                               : info_of(chain.backend()).name;
+  const std::string slot =
+      chain.backend() == 0 || backend_declined ? "default" : info_of(chain.backend()).name;
   return concat(text, keys_with_kernels(chain.table()), " Add one with @",
                 call.op.schema.name.substr(call.op.name_space().size() + 2), ".register(\"", slot,
                 "\").");

@@ -61,7 +61,8 @@ std::size_t checked_bytes(Sizes shape, DLDataType dtype) {
   std::int64_t bytes = (dtype.bits * dtype.lanes + 7) / 8;
   bool is_empty = false;
   for (const std::int64_t size : shape) {
-    if (size < 0) throw ValueError(concat("a tensor's sizes cannot be negative, but one is ", size));
+    if (size < 0)
+      throw ValueError(concat("a tensor's sizes cannot be negative, but one is ", size));
     is_empty = is_empty || size == 0;
     if (size > std::numeric_limits<std::ptrdiff_t>::max() / 2 / bytes)
       throw ValueError("a tensor of this shape is too large to address");
@@ -149,12 +150,24 @@ Tensor empty_like(const Tensor& x) {
 
 std::string dtype_name(DLDataType dtype) {
   // By DLDataTypeCode. The first six are followed by their bits.
-  static constexpr std::array kNames{
-      "int",           "uint",           "float",           "handle",
-      "bfloat",        "complex",        "bool",            "float8_e3m4",
-      "float8_e4m3",   "float8_e4m3b11fnuz", "float8_e4m3fn", "float8_e4m3fnuz",
-      "float8_e5m2",   "float8_e5m2fnuz", "float8_e8m0fnu", "float6_e2m3fn",
-      "float6_e3m2fn", "float4_e2m1fn"};
+  static constexpr std::array kNames{"int",
+                                     "uint",
+                                     "float",
+                                     "handle",
+                                     "bfloat",
+                                     "complex",
+                                     "bool",
+                                     "float8_e3m4",
+                                     "float8_e4m3",
+                                     "float8_e4m3b11fnuz",
+                                     "float8_e4m3fn",
+                                     "float8_e4m3fnuz",
+                                     "float8_e5m2",
+                                     "float8_e5m2fnuz",
+                                     "float8_e8m0fnu",
+                                     "float6_e2m3fn",
+                                     "float6_e3m2fn",
+                                     "float4_e2m1fn"};
   std::string name = dtype.code < kNames.size()
                          ? kNames[dtype.code]
                          : detail::concat("DLPack type ", dtype.code, " of width ");

@@ -37,7 +37,8 @@ std::string type_name(const Value& value) {
   std::vector<std::string> items;
   for (const Value& item : value.list()) {
     std::string name = type_name(item);
-    if (std::find(items.begin(), items.end(), name) == items.end()) items.push_back(std::move(name));
+    if (std::find(items.begin(), items.end(), name) == items.end())
+      items.push_back(std::move(name));
   }
   return items.empty() ? "an empty list" : concat("a list of ", join(items, " and "));
 }
@@ -94,8 +95,8 @@ void Stack::grow_and_push(Value&& value) {
 }
 
 void Stack::throw_out_of_range(std::size_t index) const {
-  throw std::out_of_range(
-      detail::concat("the stack holds ", detail::count_of(size(), "value"), ", so none at ", index));
+  throw std::out_of_range(detail::concat("the stack holds ", detail::count_of(size(), "value"),
+                                         ", so none at ", index));
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI

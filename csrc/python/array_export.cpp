@@ -40,7 +40,8 @@ Ref make_capsule(const Tensor& tensor) {
   }
   // A consumer renames the capsule, and from then on owns what it holds.
   Ref capsule = Ref::checked(PyCapsule_New(lent.get(), kName, [](PyObject* self) {
-    if (PyCapsule_IsValid(self, kName) != 0) delete static_cast<Lent*>(PyCapsule_GetPointer(self, kName));
+    if (PyCapsule_IsValid(self, kName) != 0)
+      delete static_cast<Lent*>(PyCapsule_GetPointer(self, kName));
   }));
   static_cast<void>(lent.release());
   return capsule;

@@ -65,8 +65,13 @@ void BoundArguments::throw_misfit(const Given& given) const {
   std::string what;
   switch (misfit_) {
     case Misfit::TooMany:
-      what = concat(" takes at most ", detail::count_of(parameters.positional, "positional argument"),
-                    ", but got ", given.positional());
+      what =
+          concat(" takes at most ", detail::count_of(parameters.positional, "positional argument"),
+                 ", but got ", given.positional());
+      if (parameters.keywords) {
+        what += concat("; '", printable(parameters.list[parameters.positional].name.get()),
+                       "' is keyword-only");
+      }
       break;
     case Misfit::UnknownKeyword:
       what = concat(" got an unexpected keyword argument ",

@@ -69,7 +69,8 @@ class BoundArguments : public ArgumentVector {
 
   /// Throws TypeError if the call does not fit.
   void bind(const Given& given) {
-    if (!try_bind(given)) [[unlikely]] throw_misfit(given);
+    if (!try_bind(given)) [[unlikely]]
+      throw_misfit(given);
   }
 
   Word keys() const noexcept { return keys_; }

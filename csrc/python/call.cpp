@@ -22,7 +22,8 @@ FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, PyObject* const* values,
                                           PyObject* keywords) {
   auto* const callable = static_cast<PyObject*>(kernel);
   if (PyFunction_Check(callable)) [[likely]]
-    return reinterpret_cast<PyFunctionObject*>(callable)->vectorcall(callable, values, count, keywords);
+    return reinterpret_cast<PyFunctionObject*>(callable)->vectorcall(callable, values, count,
+                                                                     keywords);
   return PyObject_Vectorcall(callable, values, count, keywords);
 }
 
@@ -44,15 +45,23 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, unsigned start, PyObject* c
                                        std::size_t count, PyObject* keywords, Word keys) {
   ThreadState& state = state_for_call();
   const Pin pin(*op.impl, state);
-  const Chain chain(pin.table(), keys, state, start);
-  const Step* step = chain.first();
-  if (step->gate == 0 && step->python != nullptr) [[likely]] {
-    PyObject* const out = call_kernel(step->python, arguments, count, keywords);
-    if (out != Py_NotImplemented) [[likely]] return out;
-    Py_DECREF(out);
-    step = step->next;
+  const Step* const step = Chain::shortcut(pin.table(), keys, state, start);
+  if (step == nullptr) [[unlikely]] {
+    const Chain chain(pin.table(), keys, state, start);
+    return walk(op, chain, chain.first(), state, arguments);
   }
-  return walk(op, chain, step, state, arguments);
+  PyObject* out = nullptr;
+  if (step->python != nullptr) [[likely]] {
+    out = call_kernel(step->python, arguments, count, keywords);
+  } else if (step->typed != nullptr) {
+    out = run_cpp_step(op, *step, arguments, keys).release();
+  } else {
+    return walk(op, Chain(pin.table(), keys), step, state, arguments);
+  }
+  if (out != Py_NotImplemented) [[likely]]
+    return out;
+  Py_DECREF(out);
+  return walk(op, Chain(pin.table(), keys), step->next, state, arguments);
 }
 
 FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
@@ -77,9 +86,11 @@ PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t c
                           PyObject* keywords) noexcept {
   OpObject& op = as_op(self);
   Word keys = 0;
-  const bool is_canonical = keywords == nullptr && PyVectorcall_NARGS(count) == kCount &&
-                            op.parameters->take_as_is(std::span<PyObject* const, kCount>(values, kCount), keys);
-  if (!is_canonical) [[unlikely]] return bind_and_call(self, values, count, keywords, 0);
+  const bool is_canonical =
+      keywords == nullptr && PyVectorcall_NARGS(count) == kCount &&
+      op.parameters->take_as_is(std::span<PyObject* const, kCount>(values, kCount), keys);
+  if (!is_canonical) [[unlikely]]
+    return bind_and_call(self, values, count, keywords, 0);
   try {
     return dispatch(op, 0, values, count, nullptr, keys);
   } catch (...) {

@@ -23,7 +23,7 @@ detail::CallReport report_of(const OpObject& op, const detail::Chain& chain,
 
 }  // namespace
 
-void throw_no_kernel(const OpObject& op, const detail::Chain& chain, PyObject* const* arguments) {
+void throw_no_kernel(const OpObject& op, detail::Chain chain, PyObject* const* arguments) {
   throw DispatchError(detail::no_kernel_message(report_of(op, chain, arguments)));
 }
 

@@ -5,7 +5,7 @@
 
 namespace fastdispatch::python {
 
-[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const OpObject& op, const detail::Chain& chain,
+[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const OpObject& op, detail::Chain chain,
                                                     PyObject* const* arguments);
 
 }  // namespace fastdispatch::python

@@ -12,7 +12,8 @@ namespace {
 using detail::kBackendMask;
 using detail::kLayerMask;
 
-/// A link of an immutable list, innermost first, so that a task can share the one it was made under.
+/// A link of an immutable list, innermost first, so that a task can share the one it was made
+/// under.
 struct Entry {
   PyObject ob_base;
   Entry* outer;     // strong
@@ -81,7 +82,8 @@ void set_innermost(PyObject* list, ThreadState& state) {
   state.python = total_of(as_entry(list));
 }
 
-Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t serial, Word revived) {
+Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t serial,
+         Word revived) {
   Ref object = Ref::checked(as_object(PyObject_GC_New(Entry, entry_type)));
   Entry& entry = *as_entry(object.get());
   entry.outer = as_entry(list);

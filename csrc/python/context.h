@@ -36,13 +36,15 @@ ThreadState& copy_guards_to_thread();
 FASTDISPATCH_INLINE ThreadState* state_if_synced() noexcept {
   const PyThreadState* const thread = PyThreadState_Get();
   const Synced& last = synced;
-  const bool is_current = thread->id == last.thread_id && thread->context_ver == last.context_version;
+  const bool is_current =
+      thread->id == last.thread_id && thread->context_ver == last.context_version;
   return is_current && !last.reserve.is_reached() ? last.state : nullptr;
 }
 
 /// The state for a call that is about to be made. Throws RecursionError if the stack is used up.
 FASTDISPATCH_INLINE ThreadState& state_for_call() {
-  if (ThreadState* const state = state_if_synced()) [[likely]] return *state;
+  if (ThreadState* const state = state_if_synced()) [[likely]]
+    return *state;
   ThreadState& state = copy_guards_to_thread();
   if (synced.reserve.is_reached()) detail::throw_out_of_stack();
   return state;

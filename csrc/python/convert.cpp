@@ -59,7 +59,8 @@ Ref to_list(PyObject* value, const Type& type, Word& keys) {
     const bool may_repeat = type.fixed_size != 0 && PyIter_Check(value) == 0;
     const Ref item = may_repeat ? convert(value, *type.element, keys) : Ref();
     if (!item) return {};
-    return build_tuple(static_cast<std::size_t>(type.fixed_size), [&](std::size_t) { return item; });
+    return build_tuple(static_cast<std::size_t>(type.fixed_size),
+                       [&](std::size_t) { return item; });
   }
   Ref converted;  // a list, begun at the first item that changes
   for (Py_ssize_t i = 0; const Ref item = item_at(value, i); ++i) {
@@ -107,7 +108,8 @@ Ref convert(PyObject* value, const Type& type, Word& keys) {
     case Kind::Float: return to_float(value);
     case Kind::Complex: return to_complex(value);
     case Kind::Scalar: return to_scalar(value);
-    case Kind::Str: return PyUnicode_Check(value) ? Ref::checked(PyUnicode_FromObject(value)) : Ref();
+    case Kind::Str:
+      return PyUnicode_Check(value) ? Ref::checked(PyUnicode_FromObject(value)) : Ref();
     case Kind::Optional: return value == Py_None ? none() : convert(value, *type.element, keys);
     case Kind::List: return to_list(value, type, keys);
   }

@@ -64,8 +64,8 @@ PyObject* repr_guard(PyObject* self) noexcept {
     std::vector<std::string> keys;
     for (const Key key : detail::key_set_of(effect.included | effect.excluded).keys())
       keys.push_back(detail::in_quotes(key.name()));
-    return make_text(detail::concat(effect.excluded != 0 ? "exclude(" : "include(",
-                                    detail::join(keys), ")"));
+    return make_text(
+        detail::concat(effect.excluded != 0 ? "exclude(" : "include(", detail::join(keys), ")"));
   });
 }
 

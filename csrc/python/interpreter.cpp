@@ -61,7 +61,8 @@ void begin_exit() {
 void reset_after_fork() noexcept { Visit::count = 0; }
 
 void park_if_abandoned() noexcept {
-  if (!is_exiting || Py_IsFinalizing() == 0 || PyThread_get_thread_ident() == exiting_thread) return;
+  if (!is_exiting || Py_IsFinalizing() == 0 || PyThread_get_thread_ident() == exiting_thread)
+    return;
   while (true) std::this_thread::sleep_for(std::chrono::hours(24));
 }
 

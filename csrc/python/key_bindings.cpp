@@ -21,10 +21,10 @@ void bind_key_table(py::module_& module) {
   module.def("backend", [](const py::str& name, std::optional<int> priority) {
     return wrap(backend(utf8_of(name.ptr()), priority));
   });
-  module.def("layer", [](const py::str& name, std::optional<int> priority,
-                         std::optional<bool> reentrant) {
-    return wrap(layer(utf8_of(name.ptr()), priority, reentrant));
-  });
+  module.def("layer",
+             [](const py::str& name, std::optional<int> priority, std::optional<bool> reentrant) {
+               return wrap(layer(utf8_of(name.ptr()), priority, reentrant));
+             });
   module.def("key", [](py::handle key) { return wrap(key_of(key)); });
   module.def("key_info", [](py::handle handle) {
     const Key key = key_of(handle);
@@ -66,16 +66,16 @@ void bind_classes(py::module_& module) {
     return backend != 0 ? wrap(Access::make<Key>(backend)) : py::none();
   });
   module.def("forget_traits", forget_traits);
-  for (const auto& [name, trait] : std::initializer_list<std::pair<const char*, Word>>{
-           {"NUMPY_SCALAR", detail::kNumpyScalar},
-           {"UNDECLARED", detail::kUndeclared},
-           {"INSTANCE_KEYS", kInstanceKeys},
-           {"SEQUENCE", kSequence},
-           {"NUMPY_ARRAY", kNumpyArray},
-           {"NUMPY_BOOL", kNumpyBool},
-           {"NUMPY_FLOAT", kNumpyFloat},
-           {"NUMPY_COMPLEX", kNumpyComplex},
-           {"UNSETTLED", kUnsettled}}) {
+  for (const auto& [name, trait] :
+       std::initializer_list<std::pair<const char*, Word>>{{"NUMPY_SCALAR", detail::kNumpyScalar},
+                                                           {"UNDECLARED", detail::kUndeclared},
+                                                           {"INSTANCE_KEYS", kInstanceKeys},
+                                                           {"SEQUENCE", kSequence},
+                                                           {"NUMPY_ARRAY", kNumpyArray},
+                                                           {"NUMPY_BOOL", kNumpyBool},
+                                                           {"NUMPY_FLOAT", kNumpyFloat},
+                                                           {"NUMPY_COMPLEX", kNumpyComplex},
+                                                           {"UNSETTLED", kUnsettled}}) {
     module.attr(name) = trait;
   }
 }
@@ -88,11 +88,11 @@ void bind_state(py::module_& module) {
     const LocalKeys keys = local_keys();
     return py::make_tuple(wrap(keys.included), wrap(keys.excluded), wrap(detail::key_set_of(off)));
   });
-  module.def("enter_state", [](py::handle owner, const py::tuple& included,
-                               const py::tuple& excluded) {
-    enter(owner.ptr(), {detail::word_of(join(included)),
-                        detail::word_of(join(excluded)) & detail::kLayerMask, true});
-  });
+  module.def("enter_state",
+             [](py::handle owner, const py::tuple& included, const py::tuple& excluded) {
+               enter(owner.ptr(), {detail::word_of(join(included)),
+                                   detail::word_of(join(excluded)) & detail::kLayerMask, true});
+             });
   module.def("mark", [](py::handle owner) { enter(owner.ptr(), {}); });
   module.def("leave", [](py::handle owner) { leave(owner.ptr()); });
   module.def("suspend", [](py::handle owner) { return to_pybind(suspend(owner.ptr())); });

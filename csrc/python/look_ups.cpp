@@ -88,7 +88,8 @@ PyObject* call_overloads(PyObject* self, PyObject* const* values, std::size_t co
     for (PyObject* op : items_of(ops_in(self))) {
       BoundArguments bound(as_op(op));
       if (!bound.try_bind(given)) continue;
-      if (has_key_on_every_tensor(as_op(op), bound)) return Ref::steal(call_bound(as_op(op), 0, bound));
+      if (has_key_on_every_tensor(as_op(op), bound))
+        return Ref::steal(call_bound(as_op(op), 0, bound));
       if (first_that_binds == nullptr) first_that_binds = op;
     }
     if (first_that_binds == nullptr) throw_no_overload(ops_in(self), given);
@@ -137,9 +138,9 @@ void add_look_ups(PyObject* module) {
   add_type(module, {"fastdispatch._core.OpIndex", sizeof(PyObject), 0,
                     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, index_slots});
 
-  static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(OverloadsObject, vectorcall), READONLY, nullptr},
-      {}};
+  static PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET,
+                                   offsetof(OverloadsObject, vectorcall), READONLY, nullptr},
+                                  {}};
   PyType_Slot slots[] = {{Py_tp_members, members},
                          slot(Py_tp_call, PyVectorcall_Call),
                          slot(Py_tp_repr, repr_overloads),

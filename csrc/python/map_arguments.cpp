@@ -16,7 +16,9 @@ Ref map_items(PyObject* sequence, const Map& map) {
   return PyList_Check(sequence) ? Ref::checked(PySequence_List(after.get())) : after;
 }
 
-Ref map_object(PyObject* fn, PyObject* value) { return value == Py_None ? none() : call(fn, value); }
+Ref map_object(PyObject* fn, PyObject* value) {
+  return value == Py_None ? none() : call(fn, value);
+}
 
 Ref map_value(PyObject* fn, PyObject* value, const Type& type) {
   if (!detail::has_keys(type)) return Ref::share(value);
@@ -66,7 +68,8 @@ Ref map_keywords(const OpObject& op, PyObject* fn, PyObject* kwargs) {
 PyObject* map_arguments(PyObject* op, PyObject* const* given, Py_ssize_t count) noexcept {
   return entry_point([&] {
     if (count != 3 || !is_list_or_tuple(given[1]) || !PyDict_Check(given[2]))
-      throw TypeError("map_arguments takes a function, a tuple of arguments and a dict of keywords");
+      throw TypeError(
+          "map_arguments takes a function, a tuple of arguments and a dict of keywords");
     const Ref args = map_positional(as_op(op), given[0], given[1]);
     const Ref kwargs = map_keywords(as_op(op), given[0], given[2]);
     return Ref::checked(PyTuple_Pack(2, args.get(), kwargs.get()));

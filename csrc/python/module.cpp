@@ -70,10 +70,11 @@ void connect(const py::kwargs& parts) {
 }
 
 void initialise(py::module_& module) {
+  key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   add_names();
   add_errors(module);
-  for (const auto add : {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards,
-                         add_export_type})
+  for (const auto add :
+       {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards, add_export_type})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

@@ -159,12 +159,10 @@ void add_op_types(PyObject* module) {
   static PyMemberDef below_members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(BelowObject, vectorcall), READONLY, nullptr},
       {}};
-  PyType_Slot below_slots[] = {{Py_tp_members, below_members},
-                               slot(Py_tp_call, PyVectorcall_Call),
-                               slot(Py_tp_repr, repr_below),
-                               slot(Py_tp_traverse, traverse_below),
-                               slot(Py_tp_dealloc, deallocate_below),
-                               {}};
+  PyType_Slot below_slots[] = {
+      {Py_tp_members, below_members},        slot(Py_tp_call, PyVectorcall_Call),
+      slot(Py_tp_repr, repr_below),          slot(Py_tp_traverse, traverse_below),
+      slot(Py_tp_dealloc, deallocate_below), {}};
   below_type = as_type(
       add_type(module, {"fastdispatch._core.Below", sizeof(BelowObject), 0, kFlags, below_slots})
           .release());

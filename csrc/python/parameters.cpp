@@ -32,13 +32,13 @@ Parameter::Takes takes_of(Kind kind) noexcept {
 Parameter make_parameter(const Argument& argument) {
   const bool is_optional = argument.type.kind == Kind::Optional;
   const Kind kind = is_optional ? argument.type.element->kind : argument.type.kind;
-  return {.takes = takes_of(kind),
-          .is_optional = is_optional,
-          .exact_class = exact_class_of(kind),
-          .name = intern(argument.name),
-          .default_value =
-              argument.default_value ? default_to_python(*argument.default_value) : Ref(),
-          .type = &argument.type};
+  return {
+      .takes = takes_of(kind),
+      .is_optional = is_optional,
+      .exact_class = exact_class_of(kind),
+      .name = intern(argument.name),
+      .default_value = argument.default_value ? default_to_python(*argument.default_value) : Ref(),
+      .type = &argument.type};
 }
 
 }  // namespace

@@ -31,9 +31,8 @@ class PythonTensor final : public detail::TensorImpl {
   void make_view() const override {
     const WithGil gil;
     detail::ArrayView unused;
-    const char* const problem = (traits_of(object()) & kNumpyArray) != 0
-                                    ? view_numpy_array(object(), unused)
-                                    : nullptr;
+    const char* const problem =
+        (traits_of(object()) & kNumpyArray) != 0 ? view_numpy_array(object(), unused) : nullptr;
     throw BufferError(detail::concat("C++ cannot read this ", type_name_of(object()), ": ",
                                      problem != nullptr ? problem : "it is not a NumPy array"));
   }

@@ -61,7 +61,8 @@ PyObject* python_class_of(const std::exception& error) noexcept {
 }  // namespace
 
 struct PythonError::Held {
-  explicit Held(Ref taken) : exception(std::move(taken)), text(describe_exception(exception.get())) {}
+  explicit Held(Ref taken)
+      : exception(std::move(taken)), text(describe_exception(exception.get())) {}
 
   SharedRef exception;
   std::string text;

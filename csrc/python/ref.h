@@ -52,7 +52,8 @@ class Ref {
 
   /// For what a C API function returned: null means that it raised.
   static Ref checked(PyObject* result) {
-    if (result == nullptr) [[unlikely]] throw_python_error();
+    if (result == nullptr) [[unlikely]]
+      throw_python_error();
     return Ref(result);
   }
 
@@ -110,7 +111,8 @@ PyType_Slot slot(int id, Function* function) noexcept {
 inline Ref none() noexcept { return Ref::share(Py_None); }
 
 inline void check_status(int status) {
-  if (status < 0) [[unlikely]] throw_python_error();
+  if (status < 0) [[unlikely]]
+    throw_python_error();
 }
 
 inline std::span<PyObject* const> items_of(PyObject* tuple) noexcept {

@@ -61,10 +61,10 @@ void warn_of_kernels_left_behind(const detail::Definition& definition) {
 py::object define(const Schema& schema, Word tag_bits, const Origin& origin, bool takes_over) {
   TagSet tags;
   detail::Access::inside(tags) = tag_bits;
-  const detail::Definition definition{
-      .op = OpPtr::adopt(new OpImpl(schema, tags, to_core(origin))),
-      .redefinition =
-          takes_over ? detail::Redefinition::TakeOverKernels : detail::Redefinition::StartAfresh};
+  const detail::Definition definition{.op = OpPtr::adopt(new OpImpl(schema, tags, to_core(origin))),
+                                      .redefinition = takes_over
+                                                          ? detail::Redefinition::TakeOverKernels
+                                                          : detail::Redefinition::StartAfresh};
   Ref op = Ref::share(as_object(&object_of(*definition.op)));
   if (takes_over) warn_of_kernels_left_behind(definition);
   detail::commit({.definitions = {definition}});
@@ -100,7 +100,8 @@ py::object wrap_cpp_kernel(py::handle op, const std::shared_ptr<Kernel>& kernel)
     const Word backend = detail::call_backend(bound.keys(), state_for_call());
     return to_pybind(run_cpp_step(target, step, bound.data(), backend));
   };
-  return to_pybind(Ref::checked(PyMethod_New(py::cpp_function(run).ptr(), op.ptr())));
+  return to_pybind(
+      Ref::checked(PyMethod_New(py::cpp_function(run, py::name("cpp_kernel")).ptr(), op.ptr())));
 }
 
 py::object kernel_at(py::handle op, py::handle key) {
@@ -123,7 +124,8 @@ void bind_registry(py::module_& module) {
   module.def("register_fallback", register_fallback);
   module.def("kernel_at", kernel_at);
   module.def("remove_op", [](py::handle op) { detail::remove_op(impl_of(op)); });
-  module.def("schema_of", [](py::handle op) { return std::make_shared<Schema>(impl_of(op).schema); });
+  module.def("schema_of",
+             [](py::handle op) { return std::make_shared<Schema>(impl_of(op).schema); });
   module.def("origin_of", [](py::handle op) {
     const detail::Origin& origin = impl_of(op).origin;
     return py::make_tuple(to_pybind(make_text(origin.module)), to_pybind(make_text(origin.file)));

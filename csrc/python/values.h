@@ -15,7 +15,8 @@ inline Ref default_to_python(const Value& value) { return to_python(value, 0); }
 
 /// `arguments` has an object for each parameter, as bound.
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack);
-void read_arguments(const OpObject& op, const Stack& stack, Word backend, ArgumentVector& arguments);
+void read_arguments(const OpObject& op, const Stack& stack, Word backend,
+                    ArgumentVector& arguments);
 
 /// Replaces the stack's values with what `kernel` returned, or throws TypeError.
 void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyObject* out,

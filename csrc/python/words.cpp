@@ -49,17 +49,22 @@ Ref key_to_python(Key key) {
 }
 
 Key key_from_name(PyObject* name) {
-  if (!PyUnicode_Check(name))
-    throw TypeError(detail::concat("expected a key or its name, not ", type_name_of(name)));
+  if (!PyUnicode_Check(name)) {
+    const char* hint = "";
+    if (PyFunction_Check(name))
+      hint = ". As a decorator this needs a key, as in @op.register(\"numpy\")";
+    if (PyType_Check(name)) hint = ". Give a class a key with fd.backend(name, types=[cls])";
+    throw TypeError(detail::concat("expected a key or its name, not ", type_name_of(name), hint));
+  }
   return key(utf8_of(name));
 }
 
 KeySet key_set_from_python(std::span<PyObject* const> keys) {
   KeySet all;
   for (PyObject* each : keys) {
-    all = all | (Py_IS_TYPE(each, as_type(package.key_set_class))
-                     ? detail::key_set_of(word_in(each))
-                     : KeySet(key_from_python(each)));
+    all =
+        all | (Py_IS_TYPE(each, as_type(package.key_set_class)) ? detail::key_set_of(word_in(each))
+                                                                : KeySet(key_from_python(each)));
   }
   return all;
 }
@@ -69,8 +74,8 @@ void add_word_types(PyObject* module) {
   static PyMemberDef members[] = {
       {"_word", T_ULONGLONG, offsetof(WordObject, word), READONLY, nullptr}, {}};
   PyType_Slot word_slots[] = {{Py_tp_members, members}, {}};
-  const Ref word = add_type(module, {"fastdispatch._core.Word", sizeof(WordObject), 0, kFlags,
-                                     word_slots});
+  const Ref word =
+      add_type(module, {"fastdispatch._core.Word", sizeof(WordObject), 0, kFlags, word_slots});
   PyType_Slot tag_slots[] = {{Py_tp_base, word.get()}, slot(Py_sq_contains, tag_set_contains), {}};
   add_type(module, {"fastdispatch._core.TagBits", sizeof(WordObject), 0, kFlags, tag_slots});
 }

@@ -77,7 +77,7 @@ def _namespace_of(holder: object) -> Any:
 
 
 def _may_yet_resolve(claim: str, cls: type) -> bool:
-    """Whether a module that is still being imported could yet give that name to one of the bases."""
+    """Whether a module that is still being imported could yet give a base that name."""
     module, _, name = claim.rpartition(".")
     if all(base.__name__ != name for base in cls.__mro__):
         return False
@@ -148,7 +148,7 @@ def _is_new_claim(claim: type | str, name: str) -> bool:
         raise TypeError(f"types= takes classes and dotted names, not {type(claim).__name__}")
     if isinstance(claim, str):
         parts = claim.split(".")
-        if len(parts) < 2 or not all(part.isidentifier() for part in parts):  # noqa: PLR2004
+        if len(parts) < 2 or not all(part.isidentifier() for part in parts):
             raise ValueError(f"{claim!r} does not name a class: write 'module.Class'")
     cls = _resolve(claim)
     if cls is list or cls is tuple:

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, final
+from typing import Any, Self, TypeAlias, TypeVar, final
 
 from ._keys import Key, KeySet
 from ._op import Op
@@ -7,7 +7,7 @@ from ._origin import Origin
 from ._tags import Tag, TagSet
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Keys = tuple[Key | KeySet | str, ...]
+_Keys: TypeAlias = tuple[Key | KeySet | str, ...]
 
 class DispatchError(NotImplementedError): ...
 class SchemaError(ValueError): ...

@@ -98,7 +98,7 @@ def decorate(guard: _core.Guard, fn: Callable[..., Any]) -> Callable[..., Any]:
     import inspect
 
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate(guard, fn.__func__))  # type: ignore[return-value]
+        return type(fn)(decorate(guard, fn.__func__))
     if isinstance(fn, type) or not callable(fn):
         raise TypeError(f"a guard decorates a function, not {fn!r}")
     if inspect.isgeneratorfunction(fn):

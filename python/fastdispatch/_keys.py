@@ -40,7 +40,7 @@ class KeySet(_core.Word):
     __module__ = "fastdispatch"
     __slots__ = ()
 
-    def __new__(cls, *keys: Key | KeySet | str) -> KeySet:  # noqa: D102
+    def __new__(cls, *keys: Key | KeySet | str) -> KeySet:
         return _core.key_set(keys)
 
     def __iter__(self) -> Iterator[Key]:

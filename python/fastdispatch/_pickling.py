@@ -27,7 +27,7 @@ def load_op(name: str, module: str) -> Op[..., Any]:
     from ._registry import load_library, ops
 
     if name not in ops:
-        if os.path.isabs(module):
+        if os.path.isabs(module):  # noqa: PTH117 - pathlib is slow to import
             load_library(module)
         else:
             importlib.import_module(module)

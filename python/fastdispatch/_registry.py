@@ -13,7 +13,7 @@ from ._origin import is_in_function, origin_of
 from ._tags import Tag, tag_bits
 
 
-class _Ops(_core.OpIndex, Mapping[str, Op[..., Any]]):  # type: ignore[misc]
+class _Ops(_core.OpIndex, Mapping[str, Op[..., Any]]):
     """A read-only mapping from name to op."""
 
     __slots__ = ()

@@ -26,7 +26,7 @@ class Tag(_core.Word):
     nondeterministic: ClassVar[Tag]
     """Equal arguments may give different results."""
 
-    def __new__(cls, name: str) -> Tag:  # noqa: D102
+    def __new__(cls, name: str) -> Tag:
         if not isinstance(name, str):
             raise TypeError(f"a tag's name must be a str, not {type(name).__name__}")
         return _interned.get(name) or _interned.setdefault(name, _core.tag(name))

@@ -33,9 +33,11 @@
 #if defined(_MSC_VER) && !defined(__clang__)
 #define FASTDISPATCH_INLINE __forceinline
 #define FASTDISPATCH_NOINLINE __declspec(noinline)
+#define FASTDISPATCH_ASSUME(fact) __assume(fact)
 #define FASTDISPATCH_COLD
 #else
 #define FASTDISPATCH_INLINE inline __attribute__((always_inline))
 #define FASTDISPATCH_NOINLINE __attribute__((noinline))
+#define FASTDISPATCH_ASSUME(fact) ((fact) ? void() : __builtin_unreachable())
 #define FASTDISPATCH_COLD __attribute__((cold))
 #endif

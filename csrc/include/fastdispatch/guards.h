@@ -43,7 +43,8 @@ class [[nodiscard]] ExcludeGuard {
   template <class... Layers>
   FASTDISPATCH_INLINE explicit ExcludeGuard(const Layers&... layers) {
     const detail::Word word = detail::word_of(KeySet(layers...));
-    if ((word & detail::kBackendMask) != 0) [[unlikely]] detail::throw_not_a_layer(word, "exclude");
+    if ((word & detail::kBackendMask) != 0) [[unlikely]]
+      detail::throw_not_a_layer(word, "exclude");
     state_.cpp.excluded = saved_ | word;
   }
   ExcludeGuard(const ExcludeGuard&) = delete;
@@ -69,7 +70,8 @@ FASTDISPATCH_API void enable(detail::KeyArgument layer);
 FASTDISPATCH_API void disable(detail::KeyArgument layer);
 
 /// Brings this thread's copy of Python's guards up to date. An extension's own function calls it
-/// first if asyncio may have switched tasks. It does nothing in a thread that does not hold the GIL.
+/// first if asyncio may have switched tasks. It does nothing in a thread that does not hold the
+/// GIL.
 FASTDISPATCH_API void sync_python_state();
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI

@@ -57,14 +57,14 @@ FASTDISPATCH_API void load_library(const std::string& path);
 extern "C" FASTDISPATCH_API bool fastdispatch_add_library(int abi_version, const char* name_space,
                                                           void (*block)()) noexcept;
 
-#define FASTDISPATCH_DETAIL_LIBRARY(name_space, library, block)                                 \
-  static void block(::fastdispatch::Library&);                                                  \
-  [[maybe_unused]] static const bool FASTDISPATCH_DETAIL_JOIN(block, _added) =                  \
-      fastdispatch_add_library(FASTDISPATCH_ABI_VERSION, #name_space,                           \
-                               reinterpret_cast<void (*)()>(&(block)));                         \
+#define FASTDISPATCH_DETAIL_LIBRARY(name_space, library, block)                \
+  static void block(::fastdispatch::Library&);                                 \
+  [[maybe_unused]] static const bool FASTDISPATCH_DETAIL_JOIN(block, _added) = \
+      fastdispatch_add_library(FASTDISPATCH_ABI_VERSION, #name_space,          \
+                               reinterpret_cast<void (*)()>(&(block)));        \
   static void block(::fastdispatch::Library&(library))
 
 /// Opens a block that runs when its library is loaded. A library may have many.
-#define FASTDISPATCH_LIBRARY(name_space, library)   \
-  FASTDISPATCH_DETAIL_LIBRARY(name_space, library,  \
+#define FASTDISPATCH_LIBRARY(name_space, library)  \
+  FASTDISPATCH_DETAIL_LIBRARY(name_space, library, \
                               FASTDISPATCH_DETAIL_JOIN(fastdispatch_library_, __COUNTER__))

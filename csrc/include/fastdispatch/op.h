@@ -48,9 +48,11 @@ class Op {
   /// The same op, entering the chain after `layer`.
   FASTDISPATCH_INLINE Op below(detail::KeyArgument layer) const {
     const detail::Word word = detail::word_of(layer);
-    if (!layer.is_layer()) [[unlikely]] detail::throw_not_a_layer(word, "below");
+    if (!layer.is_layer()) [[unlikely]]
+      detail::throw_not_a_layer(word, "below");
     // Fallbacks make such a handle at every call, and threads would fight over the count.
-    if (!is_permanent()) [[unlikely]] make_permanent();
+    if (!is_permanent()) [[unlikely]]
+      make_permanent();
     return {inside_, static_cast<unsigned>(std::countr_zero(word))};
   }
 
@@ -82,7 +84,7 @@ class Op {
   FASTDISPATCH_API void check_signature(const char* signature) const;
   FASTDISPATCH_API bool run_boxed(const detail::Step& step, Stack& stack,
                                   detail::Word backend) const;
-  [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(const detail::Chain& chain,
+  [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(detail::Chain chain,
                                                                        const Stack& stack) const;
 
   detail::OpHeader* inside_;

@@ -30,7 +30,8 @@ class Stack {
   template <class T>
   FASTDISPATCH_INLINE void push(T&& value) {
     // `value` may lie in this stack, so it must be read before the stack grows.
-    if (end_ == limit_) [[unlikely]] return grow_and_push(Value(std::forward<T>(value)));
+    if (end_ == limit_) [[unlikely]]
+      return grow_and_push(Value(std::forward<T>(value)));
     Value* const slot = end_;
     new (slot) Value(std::forward<T>(value));
     end_ = slot + 1;
@@ -39,7 +40,8 @@ class Stack {
   /// Removes the last value and returns it, as Value::to does. A failure leaves it in place.
   template <class T = Value>
   FASTDISPATCH_INLINE T pop() {
-    if (empty()) [[unlikely]] throw_out_of_range(0);
+    if (empty()) [[unlikely]]
+      throw_out_of_range(0);
     Value* const last = end_ - 1;
     T result = std::move(*last).template to<T>();
     end_ = last;
@@ -69,7 +71,8 @@ class Stack {
   static constexpr std::size_t kInlineValues = 8;
 
   std::size_t checked(std::size_t index) const {
-    if (index >= size()) [[unlikely]] throw_out_of_range(index);
+    if (index >= size()) [[unlikely]]
+      throw_out_of_range(index);
     return index;
   }
 
@@ -87,7 +90,8 @@ class Stack {
 };
 
 FASTDISPATCH_INLINE void detail::Borrow::push(Stack& stack, const Tensor& tensor) {
-  if (stack.end_ == stack.limit_) [[unlikely]] stack.grow();
+  if (stack.end_ == stack.limit_) [[unlikely]]
+    stack.grow();
   new (stack.end_++) Value(Borrow{}, tensor);
 }
 

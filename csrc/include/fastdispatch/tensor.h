@@ -109,7 +109,8 @@ class Tensor {
       : inside_(detail::CountedPtr<detail::TensorImpl>::adopt(adopted)) {}
 
   const detail::TensorImpl& impl() const {
-    if (!inside_) [[unlikely]] detail::throw_null_tensor();
+    if (!inside_) [[unlikely]]
+      detail::throw_null_tensor();
     return *inside_;
   }
 

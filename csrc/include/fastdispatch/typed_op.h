@@ -15,18 +15,16 @@ template <class R, class... Declared>
 class TypedOp<R(Declared...)> {
  public:
   FASTDISPATCH_INLINE R operator()(detail::Passed<detail::Owned<Declared>>... arguments) const {
-    detail::Word keys = 0;
-    ((keys = detail::merge(keys, detail::keys_in(arguments))), ...);
+    const detail::Word keys = detail::keys_in_all(arguments...);
     detail::ThreadState& state = detail::thread_state();
     const detail::Pin pin(*op_.inside_, state);
-    const detail::Chain chain(pin.table(), keys, state, op_.start_);
-    const detail::Step* step = chain.first();
-    if (step->gate == 0 && step->typed != nullptr) [[likely]] {
-      if (detail::Outcome<R> outcome = call_typed(*step, arguments...)) [[likely]]
-        return take(outcome);
-      step = step->next;
-    }
-    return walk(chain, step, state, arguments...);
+    const detail::Step* const step = detail::Chain::shortcut(pin.table(), keys, state, op_.start_);
+    if (step == nullptr || step->typed == nullptr) [[unlikely]]
+      return walk(pin.table(), keys, state, arguments...);
+    detail::Result<R> result;
+    if (call_typed(*step, result, arguments...)) [[likely]]
+      return result.take();
+    return walk_on(detail::Chain(pin.table(), keys), step->next, state, arguments...);
   }
 
   /// The same op, entering the chain after `layer`.
@@ -41,23 +39,37 @@ class TypedOp<R(Declared...)> {
     op.check_signature(detail::kSignature<R, detail::Owned<Declared>...>);
   }
 
-  FASTDISPATCH_INLINE static detail::Outcome<R> call_typed(
-      const detail::Step& step, detail::Passed<detail::Owned<Declared>>... arguments) {
+  FASTDISPATCH_INLINE static bool call_typed(const detail::Step& step, detail::Result<R>& result,
+                                             detail::Passed<detail::Owned<Declared>>... arguments) {
     using Entry = detail::TypedEntry<R, detail::Owned<Declared>...>;
-    return reinterpret_cast<Entry>(step.typed)(arguments...);
+    return reinterpret_cast<Entry>(step.typed)(result, arguments...);
   }
 
-  FASTDISPATCH_INLINE static R take([[maybe_unused]] detail::Outcome<R>& outcome) {
-    if constexpr (!std::is_void_v<R>) return std::move(*outcome);
-  }
-
-  FASTDISPATCH_NOINLINE R walk(const detail::Chain chain, const detail::Step* step,
+  /// Short, so that a typed layer pays for nothing that boxing needs.
+  FASTDISPATCH_NOINLINE R walk(const detail::Table& table, detail::Word keys,
                                detail::ThreadState& state,
                                detail::Passed<detail::Owned<Declared>>... arguments) const {
+    const detail::Chain chain(table, keys, state, op_.start_);
+    const detail::Step* step = chain.first();
+
+    if (step->gate != 0 && step->typed != nullptr) {
+      const detail::HandlerScope scope(state, *op_.inside_, *step);
+      detail::Result<R> result;
+      if (call_typed(*step, result, arguments...)) [[likely]]
+        return result.take();
+      step = chain.after(*step);
+    }
+    return walk_on(chain, step, state, arguments...);
+  }
+
+  FASTDISPATCH_NOINLINE R walk_on(const detail::Chain chain, const detail::Step* step,
+                                  detail::ThreadState& state,
+                                  detail::Passed<detail::Owned<Declared>>... arguments) const {
     for (; step->kernel != nullptr; step = chain.after(*step)) {
       const detail::HandlerScope scope(state, *op_.inside_, *step);
       if (step->typed != nullptr) {
-        if (detail::Outcome<R> outcome = call_typed(*step, arguments...)) return take(outcome);
+        detail::Result<R> result;
+        if (call_typed(*step, result, arguments...)) return result.take();
         continue;
       }
       Stack stack;

@@ -76,7 +76,8 @@ class Value {
   }
   Value(double value) noexcept : real_(value), tag_(tag_of(Kind::Float)) {}
   Value(Tensor&& value) : tensor_(std::move(value)), tag_(tag_of(Kind::Tensor) | kOwned) {
-    if (!tensor_) [[unlikely]] detail::throw_null_tensor();
+    if (!tensor_) [[unlikely]]
+      detail::throw_null_tensor();
   }
   Value(const Tensor& value) : Value(Tensor(value)) {}
   Value(std::complex<double> value) : Value(Kind::Complex, box(value)) {}
@@ -192,7 +193,8 @@ class Value {
   }
 
   void expect(Kind wanted, const char* name) const {
-    if (kind() != wanted) [[unlikely]] detail::throw_wrong_kind(*this, name);
+    if (kind() != wanted) [[unlikely]]
+      detail::throw_wrong_kind(*this, name);
   }
 
   union {

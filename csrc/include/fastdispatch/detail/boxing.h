@@ -15,7 +15,8 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 template <class T>
 FASTDISPATCH_INLINE Word keys_in(const T& argument) {
   if constexpr (std::is_same_v<T, Tensor>) {
-    if (!argument) [[unlikely]] throw_null_tensor();
+    if (!argument) [[unlikely]]
+      throw_null_tensor();
     return impl_of(argument)->keys;
   } else if constexpr (kIsOptional<T>) {
     return argument ? keys_in(*argument) : 0;
@@ -26,6 +27,15 @@ FASTDISPATCH_INLINE Word keys_in(const T& argument) {
   } else {
     return 0;
   }
+}
+
+inline Word keys_in_all() noexcept { return 0; }
+
+template <class First, class... Rest>
+FASTDISPATCH_INLINE Word keys_in_all(const First& first, const Rest&... rest) {
+  Word keys = keys_in(first);
+  ((keys = std::is_arithmetic_v<Rest> ? keys : merge(keys, keys_in(rest))), ...);
+  return keys;
 }
 
 template <class T>
@@ -42,6 +52,7 @@ FASTDISPATCH_INLINE void push_argument(Stack& stack, const T& argument) {
 template <class T>
 FASTDISPATCH_INLINE decltype(auto) read_argument(Value& value) {
   if constexpr (std::is_same_v<T, Tensor>) {
+    FASTDISPATCH_ASSUME(value.is_tensor());  // the stack was checked against the schema
     return value.tensor();
   } else if constexpr (std::is_same_v<T, std::string>) {
     return value.string();
@@ -53,12 +64,12 @@ FASTDISPATCH_INLINE decltype(auto) read_argument(Value& value) {
 }
 
 template <class R>
-FASTDISPATCH_INLINE void push_results(Stack& stack, R& result) {
+FASTDISPATCH_INLINE void push_results(Stack& stack, R result) {
   stack.push(std::move(result));
 }
 
 template <class... R>
-void push_results(Stack& stack, std::tuple<R...>& results) {
+void push_results(Stack& stack, std::tuple<R...> results) {
   std::apply([&](R&... each) { (stack.push(std::move(each)), ...); }, results);
 }
 
@@ -84,11 +95,11 @@ template <class R, std::size_t... kIndex, class... P>
 struct Unboxer<R, std::index_sequence<kIndex...>, P...> {
   static bool call(const Op&, Stack& stack, const Step& step, Word) {
     [[maybe_unused]] Value* const arguments = stack.begin();
-    Outcome<R> outcome =
-        reinterpret_cast<TypedEntry<R, P...>>(step.typed)(read_argument<P>(arguments[kIndex])...);
-    if (!outcome) return false;
+    const auto typed = reinterpret_cast<TypedEntry<R, P...>>(step.typed);
+    Result<R> result;
+    if (!typed(result, read_argument<P>(arguments[kIndex])...)) return false;
     stack.clear();
-    if constexpr (!std::is_void_v<R>) push_results(stack, *outcome);
+    if constexpr (!std::is_void_v<R>) push_results(stack, result.take());
     return true;
   }
 };
@@ -108,18 +119,17 @@ struct Entries {
 };
 
 template <auto kFunction, class R, class... P>
-Outcome<R> call_plain(Passed<P>... arguments) {
-  if constexpr (std::is_void_v<R>) {
-    kFunction(arguments...);
-    return true;
-  } else {
-    return Outcome<R>(std::in_place, kFunction(arguments...));
-  }
+bool call_plain(Result<R>& result, Passed<P>... arguments) {
+  result.fill([&]() -> R { return kFunction(arguments...); });
+  return true;
 }
 
 template <auto kFunction, class R, class... P>
-Outcome<R> call_declining(Passed<P>... arguments) {
-  return kFunction(arguments...);
+bool call_declining([[maybe_unused]] Result<R>& result, Passed<P>... arguments) {
+  auto outcome = kFunction(arguments...);
+  if (!outcome) return false;
+  if constexpr (!std::is_void_v<R>) result.fill([&] { return std::move(*outcome); });
+  return true;
 }
 
 template <auto kFunction>

@@ -34,7 +34,9 @@ FASTDISPATCH_API Word merge_rival_backends(Word a, Word b) noexcept;
 
 /// The keys of two arguments together: all their layers, and the higher backend.
 FASTDISPATCH_INLINE Word merge(Word a, Word b) noexcept {
-  if (((a ^ b) & kBackendMask) == 0) [[likely]] return a | b;
+  if (a == b) [[likely]]
+    return a;
+  if (((a ^ b) & kBackendMask) == 0) return a | b;
   if ((a & kBackendMask) == 0 || (b & kBackendMask) == 0) return a | b;
   return merge_rival_backends(a, b);
 }

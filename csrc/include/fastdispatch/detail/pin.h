@@ -33,7 +33,8 @@ class Pin {
   FASTDISPATCH_INLINE Pin(const OpHeader& op, ThreadState& state)
       : op_(op), state_(state), slot_(state.next_slot) {
     // A taken slot is the end of a block, or belongs to a call that a fiber left suspended.
-    if (slot_->load(std::memory_order_relaxed) != nullptr) [[unlikely]] slot_ = find_free_slot();
+    if (slot_->load(std::memory_order_relaxed) != nullptr) [[unlikely]]
+      slot_ = find_free_slot();
     state.next_slot = slot_ + 1;
     table_ = op.table.load(std::memory_order_relaxed);
     slot_->store(table_, std::memory_order_release);
@@ -48,7 +49,8 @@ class Pin {
     slot_->store(nullptr, std::memory_order_release);
     state_.next_slot = slot_;
     reader_fence();
-    if (op_.table.load(std::memory_order_relaxed) != table_) [[unlikely]] reclaim_tables();
+    if (op_.table.load(std::memory_order_relaxed) != table_) [[unlikely]]
+      reclaim_tables();
   }
 
   const Table& table() const noexcept { return *table_; }

@@ -73,31 +73,58 @@ using Passed = std::conditional_t<std::is_arithmetic_v<T>, T, const T&>;
 template <class... T>
 using Codes = decltype((Code<>{} + ... + typename Canonical<T>::code{}));
 
-/// `outcome` is what a kernel's typed entry returns. It is false if the kernel declined.
 template <class R>
 struct Results {
   static_assert(std::is_same_v<R, Owned<R>>, "a result must own its memory");
   using code = Codes<R>;
-  using outcome = std::optional<R>;
 };
 template <>
 struct Results<void> {
   using code = Code<>;
-  using outcome = bool;
 };
 template <class... R>
 struct Results<std::tuple<R...>> {
   static_assert(sizeof...(R) > 1, "a tuple stands for two results or more");
   static_assert((std::is_same_v<R, Owned<R>> && ...), "a result must own its memory");
   using code = Codes<R...>;
-  using outcome = std::optional<std::tuple<R...>>;
 };
 
+/// Room for a kernel's result. Returning a std::optional instead makes the caller wait for a load
+/// that spans two stores, which costs more than the rest of a call.
 template <class R>
-using Outcome = typename Results<R>::outcome;
+union Result {
+  Result() noexcept {}  // NOLINT(modernize-use-equals-default): a union's would be deleted
+  Result(const Result&) = delete;
+  Result& operator=(const Result&) = delete;
+  ~Result() {}  // NOLINT(modernize-use-equals-default)
 
+  template <class Make>
+  FASTDISPATCH_INLINE void fill(const Make& make) {
+    new (&value) R(make());
+  }
+
+  /// Exactly once after `fill`.
+  FASTDISPATCH_INLINE R take() {
+    R taken = std::move(value);
+    value.~R();
+    return taken;
+  }
+
+  R value;
+};
+
+template <>
+union Result<void> {
+  template <class Make>
+  FASTDISPATCH_INLINE void fill(const Make& make) {
+    make();
+  }
+  void take() {}
+};
+
+/// Fills the result and returns true, or declines.
 template <class R, class... P>
-using TypedEntry = Outcome<R> (*)(Passed<P>...);
+using TypedEntry = bool (*)(Result<R>&, Passed<P>...);
 
 template <class R, class... P>
 inline constexpr const char* kSignature =

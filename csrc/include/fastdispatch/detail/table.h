@@ -38,12 +38,11 @@ struct Step {
 
 /// Never changed once published. Registering makes a new one.
 struct Table {
-  Word gates = 0;  // of all its steps
+  Word gates = kBackendMask;  // of all its steps, and the bits of an included backend
   Word backend_count = 0;
   const Step* const* by_backend = nullptr;
   const Step* default_step = nullptr;
-  const Step* steps = nullptr;                 // the gated ones come first, in dispatch order
-  std::array<std::uint32_t, 64> by_gate = {};  // the index of each gate's first step
+  std::array<const Step*, 64> by_gate = {};  // each bit's first step; they lie in dispatch order
 };
 
 /// The part of an op that inline code reads.
@@ -52,54 +51,74 @@ struct FASTDISPATCH_VISIBLE OpHeader : Counted {
   std::atomic<bool> permanent{false};  // handles to it have stopped counting
 };
 
-/// For each layer's bit, the gates that come after it. Entry 0 lets every gate through.
+/// For each layer's bit, the gates that come after it and the backend's bits. Entry 0 has every
+/// bit.
 FASTDISPATCH_API extern std::array<std::atomic<Word>, 64> gates_below;
 
-/// The steps of one call, in order.
+/// The steps of one call, in order. It fits in two registers.
 class Chain {
  public:
   /// `start` is 0, or the bit of the layer that the call enters after.
   FASTDISPATCH_INLINE Chain(const Table& table, Word arguments, const ThreadState& state,
                             unsigned start) noexcept
-      : table_(table),
-        gates_(call_gates(arguments, state) & table.gates),
-        backend_(call_backend(arguments, state)) {
-    if (gates_ != 0) [[unlikely]] gates_ &= gates_below[start].load(std::memory_order_relaxed);
+      : table_(&table),
+        keys_(call_backend(arguments, state) |
+              (open(table.gates & gates_turned_on(arguments, state), state, start) &
+               ~kBackendMask)) {}
+
+  /// The chain of a call that took the shortcut.
+  Chain(const Table& table, Word arguments) noexcept : table_(&table), keys_(arguments) {}
+
+  /// What first() would be, if the arguments carry one plain backend or none and the thread adds
+  /// nothing. That is most calls. Otherwise null.
+  FASTDISPATCH_INLINE static const Step* shortcut(const Table& table, Word arguments,
+                                                  const ThreadState& state,
+                                                  unsigned start) noexcept {
+    const Word added = table.gates & gates_turned_on(0, state);
+    if (arguments >= table.backend_count || (added != 0 && open(added, state, start) != 0))
+        [[unlikely]]
+      return nullptr;
+    const Step* const step = table.by_backend[arguments];
+    FASTDISPATCH_ASSUME(step != nullptr);
+    return step;
   }
 
   FASTDISPATCH_INLINE const Step* first() const noexcept {
-    if (gates_ == 0) [[likely]] return backend_step();
-    std::uint32_t index = UINT32_MAX;
-    for (Word rest = gates_; rest != 0; rest &= rest - 1) {
-      index = std::min(index, table_.by_gate[static_cast<unsigned>(std::countr_zero(rest))]);
-    }
-    return gated_step(table_.steps + index);
+    Word rest = gates();
+    if (rest == 0) return backend_step();
+    const Step* step = table_->by_gate[static_cast<unsigned>(std::countr_zero(rest))];
+    while ((rest &= rest - 1) != 0) [[unlikely]]
+      step = std::min(step, table_->by_gate[static_cast<unsigned>(std::countr_zero(rest))]);
+    return step->backend == 0 ? step : gated_step(step);
   }
 
   const Step* after(const Step& step) const noexcept {
     return step.gate != 0 ? gated_step(step.next) : step.next;
   }
 
-  const Table& table() const noexcept { return table_; }
-  Word backend() const noexcept { return backend_; }
-  Word gates() const noexcept { return gates_; }
+  const Table& table() const noexcept { return *table_; }
+  Word backend() const noexcept { return keys_ & kBackendMask; }
+  Word gates() const noexcept { return keys_ & ~kBackendMask; }
 
  private:
-  FASTDISPATCH_INLINE const Step* backend_step() const noexcept {
-    return backend_ < table_.backend_count ? table_.by_backend[backend_] : table_.default_step;
+  FASTDISPATCH_INLINE static Word open(Word on, const ThreadState& state, unsigned start) noexcept {
+    return on & ~gates_turned_off(state) & gates_below[start].load(std::memory_order_relaxed);
+  }
+
+  const Step* backend_step() const noexcept {
+    return backend() < table_->backend_count ? table_->by_backend[backend()] : table_->default_step;
   }
 
   const Step* gated_step(const Step* step) const noexcept {
     for (; step != nullptr; step = step->next) {
-      if ((step->gate & gates_) != 0 && (step->backend == 0 || step->backend == backend_))
+      if ((step->gate & keys_) != 0 && (step->backend == 0 || step->backend == backend()))
         return step;
     }
     return backend_step();
   }
 
-  const Table& table_;
-  Word gates_;
-  Word backend_;
+  const Table* table_;
+  Word keys_;  // the backend, and the gates that are on and have a step
 };
 
 /// Holds a layer off while it handles a call.

@@ -64,17 +64,21 @@ inline Word included_backend(const ThreadState& state) noexcept {
 /// The backend of a call whose arguments carry `arguments`, or 0.
 FASTDISPATCH_INLINE Word call_backend(Word arguments, const ThreadState& state) noexcept {
   const Word carried = arguments & (kBackendMask | kSkipsBackend);
-  if (carried - 1 < kNumpyScalar - 1) [[likely]] return carried;
+  if (carried - 1 < kNumpyScalar - 1) [[likely]]
+    return carried;
   if ((carried & kSkipsBackend) != 0) return 0;
   const Word included = included_backend(state);
   return included == 0 && carried == kNumpyScalar ? kNumpy : included;
 }
 
-/// The marks and layers that are on for that call. Its backend bits mean nothing.
-FASTDISPATCH_INLINE Word call_gates(Word arguments, const ThreadState& state) noexcept {
-  const Word on = arguments | process_layers.load(std::memory_order_relaxed) | state.cpp.included |
-                  state.python.included;
-  return on & ~(state.cpp.excluded | state.python.excluded | state.handlers.off);
+/// A call's layers and marks are the first of these less the second. Backend bits mean nothing.
+FASTDISPATCH_INLINE Word gates_turned_on(Word arguments, const ThreadState& state) noexcept {
+  return arguments | process_layers.load(std::memory_order_relaxed) | state.cpp.included |
+         state.python.included;
+}
+
+FASTDISPATCH_INLINE Word gates_turned_off(const ThreadState& state) noexcept {
+  return state.cpp.excluded | state.python.excluded | state.handlers.off;
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail
