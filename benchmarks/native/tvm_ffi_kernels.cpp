@@ -19,4 +19,4 @@ std::int64_t add_first(tvm::ffi::TensorView a, tvm::ffi::TensorView b) {
 
 }  // namespace
 
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_first, add_first)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(add_first, add_first)  // NOLINT(clang-diagnostic-unused-parameter)

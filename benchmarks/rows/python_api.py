@@ -1,7 +1,9 @@
 """The Python interface around the calls: guards, tags, schemas and the import."""
 
+import compileall
 import subprocess
 import sys
+from pathlib import Path
 
 from harness.catalog import NO_SLOWER, Group, faster
 from harness.timing import Bench, Measurement, expression, require, statement
@@ -75,4 +77,8 @@ def import_time(module: str) -> float:
 
 @GROUP.row("Import", "uarray", NO_SLOWER)
 def importing(bench: Bench) -> Measurement:
+    import fastdispatch
+
+    # pip compiled the peer's bytecode, and an editable install has none until it is written.
+    compileall.compile_dir(Path(fastdispatch.__file__).parent, quiet=1)
     return bench.take_turns(lambda: import_time("fastdispatch"), lambda: import_time("uarray"), 10)

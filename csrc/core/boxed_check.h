@@ -43,8 +43,9 @@ FASTDISPATCH_INLINE Word check_arguments(const OpImpl& op, Stack& stack) {
 FASTDISPATCH_INLINE void check_results(const OpImpl& op, Stack& stack, const Kernel& kernel) {
   const Value* value = stack.begin();
   for (const BoxedSlot slot : op.return_slots) {
-    if (value == stack.end() || !is_in(slot.as_is, *value++)) [[unlikely]]
+    if (value == stack.end() || !is_in(slot.as_is, *value)) [[unlikely]]
       return conform_results(op, stack, kernel);
+    ++value;
   }
   if (value != stack.end()) conform_results(op, stack, kernel);
 }

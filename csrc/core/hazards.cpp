@@ -11,6 +11,7 @@
 #include "core/dispatch_table.h"
 #include "core/system.h"
 #include "core/text.h"
+#include "core/thread_index.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -59,10 +60,12 @@ Record& claim_record() {
     }
   }
   own_record = record;
+  list_this_thread();
   at_thread_exit(
       [](void* claimed) {
         own_record = nullptr;
         thread_state().next_slot = &no_hazard_slot;
+        unlist_this_thread();
         free_record(*static_cast<Record*>(claimed));
       },
       record);
@@ -96,6 +99,7 @@ void push_retired(OwnedTable* table) noexcept {
 #if !defined(_WIN32)
 // The calls that other threads were making never return in a child.
 [[maybe_unused]] const int kFreedAfterFork = pthread_atfork(nullptr, nullptr, [] {
+  unlist_other_threads();
   for (Record* record = records.load(); record != nullptr; record = record->next) {
     if (record != own_record) free_record(*record);
   }

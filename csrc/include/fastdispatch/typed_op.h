@@ -45,37 +45,39 @@ class TypedOp<R(Declared...)> {
     return reinterpret_cast<Entry>(step.typed)(result, arguments...);
   }
 
-  /// Short, so that a typed layer pays for nothing that boxing needs.
+  /// Runs the first step. It has no loop, so that a layer which handles the call pays for none.
   FASTDISPATCH_NOINLINE R walk(const detail::Table& table, detail::Word keys,
                                detail::ThreadState& state,
                                detail::Passed<detail::Owned<Declared>>... arguments) const {
     const detail::Chain chain(table, keys, state, op_.start_);
     const detail::Step* step = chain.first();
-
-    if (step->gate != 0 && step->typed != nullptr) {
-      const detail::HandlerScope scope(state, *op_.inside_, *step);
+    if (step->gate != 0) [[likely]] {
       detail::Result<R> result;
-      if (call_typed(*step, result, arguments...)) [[likely]]
+      if (run(*step, chain, state, result, arguments...)) [[likely]]
         return result.take();
       step = chain.after(*step);
     }
     return walk_on(chain, step, state, arguments...);
   }
 
+  FASTDISPATCH_INLINE bool run(const detail::Step& step, const detail::Chain chain,
+                               detail::ThreadState& state, detail::Result<R>& result,
+                               detail::Passed<detail::Owned<Declared>>... arguments) const {
+    const detail::HandlerScope scope(state, *op_.inside_, step);
+    if (step.typed != nullptr) return call_typed(step, result, arguments...);
+    Stack stack;
+    (detail::push_argument(stack, arguments), ...);
+    if (!op_.run_boxed(step, stack, chain.backend())) return false;
+    result.fill([&] { return detail::take_results(stack, std::type_identity<R>{}); });
+    return true;
+  }
+
   FASTDISPATCH_NOINLINE R walk_on(const detail::Chain chain, const detail::Step* step,
                                   detail::ThreadState& state,
                                   detail::Passed<detail::Owned<Declared>>... arguments) const {
     for (; step->kernel != nullptr; step = chain.after(*step)) {
-      const detail::HandlerScope scope(state, *op_.inside_, *step);
-      if (step->typed != nullptr) {
-        detail::Result<R> result;
-        if (call_typed(*step, result, arguments...)) return result.take();
-        continue;
-      }
-      Stack stack;
-      (detail::push_argument(stack, arguments), ...);
-      if (op_.run_boxed(*step, stack, chain.backend()))
-        return detail::take_results(stack, std::type_identity<R>{});
+      detail::Result<R> result;
+      if (run(*step, chain, state, result, arguments...)) return result.take();
     }
     Stack stack;
     (detail::push_argument(stack, arguments), ...);

@@ -98,6 +98,7 @@ struct Unboxer<R, std::index_sequence<kIndex...>, P...> {
     const auto typed = reinterpret_cast<TypedEntry<R, P...>>(step.typed);
     Result<R> result;
     if (!typed(result, read_argument<P>(arguments[kIndex])...)) return false;
+    FASTDISPATCH_ASSUME(stack.end() == arguments + sizeof...(P) && stack.begin() == arguments);
     stack.clear();
     if constexpr (!std::is_void_v<R>) push_results(stack, result.take());
     return true;

@@ -1,6 +1,7 @@
 // Everything that a call reads from its thread, and the rule that turns it into the call's keys.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -34,6 +35,25 @@ struct ThreadState {
   Handlers handlers;
 };
 
+#if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
+#define FASTDISPATCH_DETAIL_THREAD_INDEX
+
+/// A shared library finds a thread_local by calling the loader, which is a quarter of a typed call.
+/// So a thread that has called an op lists its state here, if its entry is free, until it ends.
+struct IndexedThread {
+  std::atomic<const void*> thread;
+  ThreadState* state;
+};
+
+FASTDISPATCH_API extern std::array<IndexedThread, 256> thread_index;
+
+FASTDISPATCH_INLINE IndexedThread& index_entry_of(const void* thread) noexcept {
+  constexpr unsigned kPageBits = 12;  // threads lie a stack and one guard page apart
+  return thread_index[(reinterpret_cast<std::uintptr_t>(thread) >> kPageBits) %
+                      thread_index.size()];
+}
+#endif
+
 #if defined(FASTDISPATCH_TLS_ACCESSOR)
 #if defined(__GNUC__)
 __attribute__((const))
@@ -44,6 +64,12 @@ FASTDISPATCH_API ThreadState& thread_state() noexcept;
 FASTDISPATCH_API extern constinit thread_local ThreadState inline_thread_state;
 
 FASTDISPATCH_INLINE ThreadState& thread_state() noexcept {
+#if defined(FASTDISPATCH_DETAIL_THREAD_INDEX) && defined(__PIC__) && !defined(__PIE__)
+  const void* const thread = __builtin_thread_pointer();
+  const IndexedThread& entry = index_entry_of(thread);
+  if (entry.thread.load(std::memory_order_relaxed) == thread) [[likely]]
+    return *entry.state;
+#endif
   ThreadState* state = &inline_thread_state;
 #if defined(__GNUC__)
   // Compilers take the address for a constant and ask the loader for it again at each use.
