@@ -36,14 +36,15 @@ bool precedes(const std::shared_ptr<Kernel>& a, const std::shared_ptr<Kernel>& b
 }
 
 /// Modes and wrappers are steps of every table, gated by their marks. Only Python sets those.
-template <Role kRole, Word kMark, BoxedFunction PythonHooks::* kHook>
+template <Role kRole, Word kMark>
 const std::shared_ptr<Kernel>& hook_kernel() {
   static const std::shared_ptr<Kernel>& kernel = *[] {
     auto* made = new std::shared_ptr<Kernel>(std::make_shared<Kernel>());
     (*made)->role = kRole;
     (*made)->key = kMark;
+    (*made)->is_python = true;
     (*made)->entries.plain.boxed = [](const Op& op, Stack& stack, const Step& step, Word backend) {
-      return (python_hooks.load()->*kHook)(op, stack, step, backend);
+      return python_hooks.load()->run_step(op, stack, step, backend);
     };
     return made;
   }();
@@ -84,7 +85,8 @@ Step make_step(const Kernel& kernel, std::string_view signature) {
   const Stage stage = stage_of(kernel);
   const bool turns_off = stage == Stage::Layers && !info_of(kernel.key).reentrant;
   return {.typed = entry.typed,
-          .python = kernel.python,
+          .python = kernel.role == Role::Body ? nullptr : kernel.python,
+          .body = kernel.role == Role::Body ? kernel.python : nullptr,
           .gate = stage < Stage::Backends ? kernel.key : 0,
           .turns_off = turns_off ? kernel.key : 0,
           .backend = stage == Stage::Backends ? kernel.key : kernel.backend,
@@ -97,8 +99,8 @@ std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernel
   auto table = std::make_unique<OwnedTable>();
   Kernels& kernels = table->kernels;
   kernels.reserve(2 + of_op.size() + of_namespace.size() + of_every_op.size());
-  kernels.push_back(hook_kernel<Role::Modes, kModes, &PythonHooks::run_modes>());
-  kernels.push_back(hook_kernel<Role::Wrappers, kWrapper, &PythonHooks::run_wrappers>());
+  kernels.push_back(hook_kernel<Role::Modes, kModes>());
+  kernels.push_back(hook_kernel<Role::Wrappers, kWrapper>());
   for (const Kernels* history : {&of_op, &of_namespace, &of_every_op})
     kernels.insert(kernels.end(), history->rbegin(), history->rend());
   // Newest first within a slot, so that is the one which stays.

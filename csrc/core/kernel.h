@@ -28,6 +28,8 @@ struct FASTDISPATCH_VISIBLE Kernel {
   Kernel& operator=(const Kernel&) = delete;
   virtual ~Kernel() = default;
 
+  bool is_hook() const noexcept { return role == Role::Modes || role == Role::Wrappers; }
+
   Role role = Role::Kernel;
   Word key = 0;        // a layer's bit, a backend's index, or 0 for the default kernel
   Word backend = 0;    // that a layer's kernel is limited to
@@ -37,7 +39,7 @@ struct FASTDISPATCH_VISIBLE Kernel {
   bool releases_gil = false;
   bool is_python = false;
   Entries entries;
-  void* python = nullptr;  // see Step::python
+  void* python = nullptr;  // see Step::python and Step::body
 
   std::vector<OpImpl*> ops;         // that hold it; guarded by the registry's lock
   std::atomic<bool> shared{false};  // whether a second op has ever taken it over

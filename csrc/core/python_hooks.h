@@ -9,8 +9,7 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 struct PythonHooks {
   void (*sync_state)();
-  BoxedFunction run_modes;
-  BoxedFunction run_wrappers;
+  BoxedFunction run_step;  // that of the modes, or that of the wrappers
 };
 
 /// Null until the module is imported.

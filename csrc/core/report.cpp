@@ -9,21 +9,7 @@
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
-/// Keeps a message short however many arguments or kernels there are.
-std::string join_some(std::vector<std::string> parts) {
-  constexpr std::size_t kMaxShown = 12;
-  if (parts.size() > kMaxShown) {
-    parts[kMaxShown] = concat("and ", parts.size() - kMaxShown, " more");
-    parts.resize(kMaxShown + 1);
-  }
-  return join(parts);
-}
-
 std::string key_name(Word word) { return in_quotes(info_of(word).name); }
-
-std::string describe(const Inspected& argument) {
-  return concat("argument '", argument.name, "', a ", argument.type);
-}
 
 template <class Predicate>
 const Inspected* find_argument(const CallReport& call, Predicate wanted) {
@@ -34,6 +20,34 @@ const Inspected* find_argument(const CallReport& call, Predicate wanted) {
 
 const Inspected* carrier_of(const CallReport& call, Word backend) {
   return find_argument(call, [&](Word keys) { return (keys & kBackendMask) == backend; });
+}
+
+std::string keys_with_kernels(const Table& table) {
+  std::vector<std::string> names;
+  for (const auto& kernel : owned(table).kernels) {
+    const bool serves_every_op = kernel->target.empty();
+    if (serves_every_op) continue;
+    std::string name = kernel->key == 0 ? "default" : info_of(kernel->key).name;
+    if (names.empty() || names.back() != name) names.push_back(std::move(name));
+  }
+  return names.empty() ? "It has no kernels."
+                       : concat("It has kernels for: ", join_some(names), ".");
+}
+
+}  // namespace
+
+/// Keeps a message short however many arguments or kernels there are.
+std::string join_some(std::vector<std::string> parts, std::string_view separator) {
+  constexpr std::size_t kMaxShown = 12;
+  if (parts.size() > kMaxShown) {
+    parts[kMaxShown] = concat("and ", parts.size() - kMaxShown, " more");
+    parts.resize(kMaxShown + 1);
+  }
+  return join(parts, separator);
+}
+
+std::string describe(const Inspected& argument) {
+  return concat("argument '", argument.name, "', a ", argument.type);
 }
 
 std::string backend_source(const CallReport& call) {
@@ -54,7 +68,7 @@ std::string why_no_backend(const CallReport& call) {
   Word all = 0;
   for (const Inspected& argument : call.arguments) all = merge(all, argument.keys);
   if ((all & kTie) == 0)
-    return "no argument or guard gives one. fd.backend(name, types=...) gives a class one";
+    return "no argument or guard gives one (fd.backend(name, types=...) gives a class one)";
   const Word first = all & kBackendMask;
   const int priority = info_of(first).priority;
   const Inspected* const rival = find_argument(call, [&](Word keys) {
@@ -68,19 +82,17 @@ std::string why_no_backend(const CallReport& call) {
                 key_name(second), " (from ", describe(*rival), ") share the top priority");
 }
 
-std::string keys_with_kernels(const Table& table) {
-  std::vector<std::string> names;
-  for (const auto& kernel : owned(table).kernels) {
-    const bool serves_every_op = kernel->target.empty();
-    if (serves_every_op) continue;
-    std::string name = kernel->key == 0 ? "default" : info_of(kernel->key).name;
-    if (names.empty() || names.back() != name) names.push_back(std::move(name));
-  }
-  return names.empty() ? "It has no kernels."
-                       : concat("It has kernels for: ", join_some(names), ".");
+std::string argument_types(const CallReport& call) {
+  std::vector<std::string> types;
+  types.reserve(call.arguments.size());
+  for (const Inspected& each : call.arguments) types.push_back(each.name + ": " + each.type);
+
+  return join_some(types);
 }
 
-}  // namespace
+Handler handler_of(const Kernel& kernel) {
+  return {describe_slot(kernel), concat(" at ", kernel.origin.file, ":", kernel.origin.line), ""};
+}
 
 std::string no_kernel_message(const CallReport& call) {
   const Chain& chain = call.chain;
@@ -91,15 +103,11 @@ std::string no_kernel_message(const CallReport& call) {
   std::vector<std::string> declined;
   bool backend_declined = false;
   for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
-    const std::string refusal = call.refusal ? call.refusal(*step->kernel) : "";
-    declined.push_back(describe_slot(*step->kernel) +
-                       (refusal.empty() ? "" : " (" + refusal + ")"));
+    for (const Handler& handler : call.handlers_of(*step->kernel))
+      declined.push_back(handler.name +
+                         (handler.refusal.empty() ? "" : " (" + handler.refusal + ")"));
     backend_declined = backend_declined || (step->gate == 0 && step->backend != 0);
   }
-  std::vector<std::string> types;
-  types.reserve(call.arguments.size());
-  for (const Inspected& each : call.arguments) types.push_back(each.name + ": " + each.type);
-
   std::string text = name;
   if (chain.backend() == 0) {
     text += concat(" has no kernel for this call, which has no backend: ", why_no_backend(call));
@@ -108,13 +116,13 @@ std::string no_kernel_message(const CallReport& call) {
                    " backend ", key_name(chain.backend()), " (from ", backend_source(call), ")");
   }
   text += ".\n";
-  if (!types.empty()) text += concat("Arguments: ", join_some(types), ".\n");
+  if (!call.arguments.empty()) text += concat("Arguments: ", argument_types(call), ".\n");
   if (!declined.empty()) text += concat("Declined: ", join_some(declined), ".\n");
   const std::string slot =
       chain.backend() == 0 || backend_declined ? "default" : info_of(chain.backend()).name;
-  return concat(text, keys_with_kernels(chain.table()), " Add one with @",
-                call.op.schema.name.substr(call.op.name_space().size() + 2), ".register(\"", slot,
-                "\").");
+  const std::string variable = call.op.schema.name.substr(call.op.name_space().size() + 2);
+  return concat(text, keys_with_kernels(chain.table()), " Add one with @", variable, ".register(\"",
+                slot, "\"), or see ", variable, ".explain(...).");
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,25 +1,51 @@
 #include "python/bind_arguments.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "fastdispatch/errors.h"
 #include "python/convert.h"
 
 namespace fastdispatch::python {
 
-FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) noexcept {
+FASTDISPATCH_NOINLINE void BoundArguments::collect_extras(const Given& given) {
+  const Parameters& parameters = *op_.parameters;
+  const std::span<PyObject* const> positional(given.values, given.positional());
+  if (parameters.var_args != parameters.count) {
+    own(parameters.var_args,
+        make_tuple(positional.subspan(std::min(parameters.positional, positional.size()))));
+  }
+  if (parameters.var_kwargs == parameters.count) return;
+  own(parameters.var_kwargs, Ref::checked(PyDict_New()));
+  PyObject* const* value = given.values + positional.size();
+  for (PyObject* name : given.names()) {
+    if (parameters.find(name) == parameters.count)
+      check_status(PyDict_SetItem((*this)[parameters.var_kwargs], name, *value));
+    ++value;
+  }
+}
+
+FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) {
   const Parameters& parameters = *op_.parameters;
   const std::size_t positional = given.positional();
-  if (positional > parameters.positional) return fail(Misfit::TooMany, 0);
+  if (positional > parameters.positional && parameters.var_args == parameters.count)
+    return fail(Misfit::TooMany, 0);
   PyObject** const slots = data();
+  const std::size_t placed = std::min(positional, parameters.positional);
   for (std::size_t i = 0; i < parameters.count; ++i)
-    slots[i] = i < positional ? given.values[i] : nullptr;
+    slots[i] = i < placed ? given.values[i] : nullptr;
   const std::span<PyObject* const> names = given.names();
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::size_t index = parameters.find(names[k]);
-    if (index == parameters.count) return fail(Misfit::UnknownKeyword, k);
+    if (index == parameters.count) {
+      if (parameters.var_kwargs == parameters.count) return fail(Misfit::UnknownKeyword, k);
+      continue;
+    }
     if (slots[index] != nullptr) return fail(Misfit::Repeated, index);
     slots[index] = given.values[positional + k];
   }
+  if (parameters.is_variadic) [[unlikely]]
+    collect_extras(given);
   return true;
 }
 
@@ -50,6 +76,8 @@ bool BoundArguments::try_bind(const Given& given) {
     if (*slot == nullptr) {
       *slot = parameter.default_value.get();
       if (*slot == nullptr) return fail(Misfit::Missing, index);
+      if (parameter.default_has_keys) [[unlikely]]
+        keys_ = detail::merge(keys_, keys_of(*slot));
     } else if (!parameter.takes_as_is(*slot, keys_) && !convert_at(index)) {
       return false;
     }
@@ -69,7 +97,7 @@ void BoundArguments::throw_misfit(const Given& given) const {
           concat(" takes at most ", detail::count_of(parameters.positional, "positional argument"),
                  ", but got ", given.positional());
       if (parameters.keywords) {
-        what += concat("; '", printable(parameters.list[parameters.positional].name.get()),
+        what += concat("; '", printable(parameters.list[parameters.first_keyword].name.get()),
                        "' is keyword-only");
       }
       break;

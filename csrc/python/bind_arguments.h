@@ -59,7 +59,8 @@ class ArgumentVector {
   PyObject** owned_end_;
 };
 
-/// One object for each parameter, converted, with defaults filled in.
+/// One object for each parameter, converted, with defaults filled in. That of *args is a tuple, and
+/// that of **kwargs a dict.
 class BoundArguments : public ArgumentVector {
  public:
   explicit BoundArguments(const OpObject& op) : ArgumentVector(op.parameters->count), op_(op) {}
@@ -78,7 +79,8 @@ class BoundArguments : public ArgumentVector {
  private:
   enum class Misfit : std::uint8_t { TooMany, UnknownKeyword, Repeated, Missing, WrongType };
 
-  bool place(const Given& given) noexcept;
+  bool place(const Given& given);
+  void collect_extras(const Given& given);
   bool convert_at(std::size_t index);
   bool fail(Misfit misfit, std::size_t where) noexcept {
     misfit_ = misfit;

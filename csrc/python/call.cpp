@@ -18,59 +18,77 @@ using detail::Pin;
 using detail::Step;
 
 /// PyObject_Vectorcall less its check of the result, which our own caller makes.
-FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, PyObject* const* values, std::size_t count,
-                                          PyObject* keywords) {
+FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, const Given& arguments) {
   auto* const callable = static_cast<PyObject*>(kernel);
-  if (PyFunction_Check(callable)) [[likely]]
-    return reinterpret_cast<PyFunctionObject*>(callable)->vectorcall(callable, values, count,
-                                                                     keywords);
-  return PyObject_Vectorcall(callable, values, count, keywords);
+  const vectorcallfunc function = PyFunction_Check(callable)
+                                      ? reinterpret_cast<PyFunctionObject*>(callable)->vectorcall
+                                      : PyObject_Vectorcall;
+  return function(callable, arguments.values, arguments.count_and_flag, arguments.keywords);
 }
 
-FASTDISPATCH_NOINLINE PyObject* walk(OpObject& op, const Chain chain, const Step* step,
-                                     ThreadState& state, PyObject* const* arguments) {
+/// A call that a mode, a layer or a wrapper passes on has lost the form that its caller gave it.
+FASTDISPATCH_INLINE bool is_passed_on(const OpObject& op, unsigned start,
+                                      const ThreadState& state) {
+  return start != 0 || state.handlers.op == op.impl;
+}
+
+FASTDISPATCH_NOINLINE PyObject* walk(OpObject& op, unsigned start, const Chain chain,
+                                     const Step* step, ThreadState& state,
+                                     PyObject* const* arguments, const Given given) {
+  const BoundCall call{op, arguments, is_passed_on(op, start, state) ? nullptr : &given};
   for (; step->kernel != nullptr; step = chain.after(*step)) {
     const detail::HandlerScope scope(state, *op.impl, *step);
     PyObject* const out = step->kernel->is_python
-                              ? run_python_step(*step, {op, arguments})
+                              ? run_python_step(*step, call)
                               : run_cpp_step(op, *step, arguments, chain.backend()).release();
     if (out != Py_NotImplemented) return out;
     Py_DECREF(out);
   }
-  throw_no_kernel(op, chain, arguments);
+  throw_no_kernel(call, chain);
 }
 
-/// `count` is that of the positional parameters, with the flag if there is a spare place.
-FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, unsigned start, PyObject* const* arguments,
-                                       std::size_t count, PyObject* keywords, Word keys) {
+/// Bound arguments, and the two vectorcalls that a kernel may get with no more work.
+struct Ready {
+  Word keys;
+  Given canonical;
+  bool is_canonical;  // false for an op with *args or **kwargs
+  Given given;
+  bool is_unconverted;
+};
+
+FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, unsigned start, const Ready& ready) {
+  PyObject* const* const arguments = ready.canonical.values;
   ThreadState& state = state_for_call();
   const Pin pin(*op.impl, state);
-  const Step* const step = Chain::shortcut(pin.table(), keys, state, start);
+  const Step* const step = Chain::shortcut(pin.table(), ready.keys, state, start);
   if (step == nullptr) [[unlikely]] {
-    const Chain chain(pin.table(), keys, state, start);
-    return walk(op, chain, chain.first(), state, arguments);
+    const Chain chain(pin.table(), ready.keys, state, start);
+    return walk(op, start, chain, chain.first(), state, arguments, ready.given);
   }
   PyObject* out = nullptr;
-  if (step->python != nullptr) [[likely]] {
-    out = call_kernel(step->python, arguments, count, keywords);
+  if (step->python != nullptr && ready.is_canonical) [[likely]] {
+    out = call_kernel(step->python, ready.canonical);
+  } else if (step->body != nullptr && ready.is_unconverted && !is_passed_on(op, start, state)) {
+    out = call_kernel(step->body, ready.given);
   } else if (step->typed != nullptr) {
-    out = run_cpp_step(op, *step, arguments, keys).release();
+    out = run_cpp_step(op, *step, arguments, ready.keys).release();
   } else {
-    return walk(op, Chain(pin.table(), keys), step, state, arguments);
+    return walk(op, start, Chain(pin.table(), ready.keys), step, state, arguments, ready.given);
   }
   if (out != Py_NotImplemented) [[likely]]
     return out;
   Py_DECREF(out);
-  return walk(op, Chain(pin.table(), keys), step->next, state, arguments);
+  return walk(op, start, Chain(pin.table(), ready.keys), step->next, state, arguments, ready.given);
 }
 
 FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
                                               std::size_t count, PyObject* keywords,
                                               unsigned start) noexcept {
   return entry_point([&] {
+    const Given given{values, count, keywords};
     BoundArguments bound(as_op(self));
-    bound.bind({values, count, keywords});
-    return Ref::steal(call_bound(as_op(self), start, bound));
+    bound.bind(given);
+    return Ref::steal(call_bound(as_op(self), start, bound, given));
   });
 }
 
@@ -92,7 +110,8 @@ PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t c
   if (!is_canonical) [[unlikely]]
     return bind_and_call(self, values, count, keywords, 0);
   try {
-    return dispatch(op, 0, values, count, nullptr, keys);
+    const Given given{values, count, nullptr};
+    return dispatch(op, 0, {keys, given, true, given, true});
   } catch (...) {
     raise_current_exception();
     return nullptr;
@@ -115,10 +134,13 @@ PyObject* call_below(PyObject* below, PyObject* const* values, std::size_t count
   return bind_and_call(as_object(target.op), values, count, keywords, target.start);
 }
 
-PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound) {
+PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound,
+                     const Given& given) {
   const Parameters& parameters = *op.parameters;
-  return dispatch(op, start, bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
-                  parameters.keywords.get(), bound.keys());
+  const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
+                        parameters.keywords.get()};
+  return dispatch(op, start,
+                  {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
 }
 
 Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend) {

@@ -1,11 +1,13 @@
-// Describes a Python call's arguments for the core's reports.
+// Describes a Python call for the core's reports.
 #pragma once
 
-#include "python/op_object.h"
+#include "python/spread.h"
 
 namespace fastdispatch::python {
 
-[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const OpObject& op, detail::Chain chain,
-                                                    PyObject* const* arguments);
+[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const BoundCall& call, detail::Chain chain);
+
+/// Adds explain(op, *args, **kwargs).
+void add_explain(PyObject* module);
 
 }  // namespace fastdispatch::python

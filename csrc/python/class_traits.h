@@ -22,6 +22,8 @@ inline constexpr Traits kNumpyArray = 1U << 18U;
 inline constexpr Traits kNumpyBool = 1U << 19U;
 inline constexpr Traits kNumpyFloat = 1U << 20U;
 inline constexpr Traits kNumpyComplex = 1U << 21U;
+inline constexpr Traits kSymBool = 1U << 22U;
+inline constexpr Traits kSymInt = 1U << 23U;
 inline constexpr Traits kUnsettled = 1U << 30U;  // an import under way may still claim the class
 inline constexpr Traits kKnown = 1U << 31U;      // so that an empty entry matches no class
 

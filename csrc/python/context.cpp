@@ -22,6 +22,8 @@ struct Entry {
   std::uint64_t serial;
   Word revived;          // the layers that it turned back on inside their handlers
   detail::Guards total;  // of this entry and all outside it
+  ModeEntry as_mode;
+  const ModeEntry* innermost_mode;
 };
 
 constinit PyTypeObject* entry_type = nullptr;
@@ -66,13 +68,6 @@ class CollectorPause {
   bool was_on_;
 };
 
-/// An entry, or None.
-Ref innermost() {
-  PyObject* value = nullptr;
-  check_status(PyContextVar_Get(variable, Py_None, &value));
-  return Ref::steal(value);
-}
-
 detail::Guards total_of(const Entry* entry) noexcept {
   return entry != nullptr ? entry->total : detail::Guards{};
 }
@@ -99,6 +94,9 @@ Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t se
   }
   total.included = (total.included | effect.included) & ~effect.excluded;
   total.excluded = (total.excluded & ~effect.included) | effect.excluded;
+  entry.as_mode = {owner, serial, effect.replaces ? nullptr : innermost_mode(list)};
+  entry.innermost_mode =
+      (effect.included & detail::kModes) != 0 ? &entry.as_mode : entry.as_mode.outer;
   PyObject_GC_Track(object.get());
   return object;
 }
@@ -126,10 +124,21 @@ void turn_off_again(ThreadState& state, Word revived) noexcept {
 
 }  // namespace
 
+Ref current_entries() {
+  PyObject* value = nullptr;
+  check_status(PyContextVar_Get(variable, Py_None, &value));
+  return Ref::steal(value);
+}
+
+const ModeEntry* innermost_mode(PyObject* entries) noexcept {
+  const Entry* const entry = as_entry(entries);
+  return entry != nullptr ? entry->innermost_mode : nullptr;
+}
+
 ThreadState& copy_guards_to_thread() {
   drain_decrefs();
   ThreadState& state = detail::thread_state();
-  state.python = total_of(as_entry(innermost().get()));
+  state.python = total_of(as_entry(current_entries().get()));
   const PyThreadState* const thread = PyThreadState_Get();
   synced = {thread->id, thread->context_ver, &state, detail::stack_reserve()};
   return state;
@@ -140,15 +149,15 @@ void enter(PyObject* owner, const Effect& effect) {
   const CollectorPause pause;
   const Word wanted_on = effect.replaces ? kLayerMask : effect.included & kLayerMask;
   const Word revived = state.handlers.off & wanted_on;
-  // Only a backend needs its place in time, and threads would fight over the counter.
-  const std::uint64_t serial = (effect.included & kBackendMask) != 0 ? ++last_serial : 0;
-  set_innermost(link(innermost().get(), owner, effect, serial, revived).get(), state);
+  // Layers need no serial, and threads would fight over the counter.
+  const std::uint64_t serial = (effect.included & ~kLayerMask) != 0 ? ++last_serial : 0;
+  set_innermost(link(current_entries().get(), owner, effect, serial, revived).get(), state);
   state.handlers.off &= ~revived;
 }
 
 void leave(PyObject* owner) {
   ThreadState& state = synced_state();
-  const Ref before = innermost();
+  const Ref before = current_entries();
   const CollectorPause pause;
   std::vector<PyObject*> inner;
   const Entry& left = find_entry(before.get(), owner, inner);
@@ -166,7 +175,7 @@ void leave(PyObject* owner) {
 
 Ref suspend(PyObject* owner) {
   ThreadState& state = synced_state();
-  const Ref before = innermost();
+  const Ref before = current_entries();
   const CollectorPause pause;
   std::vector<PyObject*> taken;
   Entry& outermost = find_entry(before.get(), owner, taken);

@@ -13,7 +13,7 @@ using detail::ThreadState;
 
 /// What one guard does.
 struct Effect {
-  Word included = 0;
+  Word included = 0;  // with kModes, the entry's owner is a mode
   Word excluded = 0;
   bool replaces = false;  // all the guards outside it
 };
@@ -54,6 +54,17 @@ inline ThreadState& synced_state() {
   ThreadState* const state = state_if_synced();
   return state != nullptr ? *state : copy_guards_to_thread();
 }
+
+/// One `with mode:`, and a link to the one outside it.
+struct ModeEntry {
+  PyObject* mode;
+  std::uint64_t serial;
+  const ModeEntry* outer;
+};
+
+/// The context's guards and modes. They keep the links of `innermost_mode` alive.
+Ref current_entries();
+const ModeEntry* innermost_mode(PyObject* entries) noexcept;
 
 void enter(PyObject* owner, const Effect& effect);
 

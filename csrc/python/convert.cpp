@@ -1,14 +1,28 @@
 #include "python/convert.h"
 
 #include "core/text.h"
+#include "fastdispatch/errors.h"
 
 namespace fastdispatch::python {
 namespace {
 
 using Kind = Type::Kind;
 
-Ref to_int(PyObject* value) {
-  if (PyLong_CheckExact(value)) return Ref::share(value);
+[[noreturn]] FASTDISPATCH_COLD void throw_bad_guard(PyObject* symbol, PyObject* result,
+                                                    const char* wanted) {
+  throw TypeError(detail::concat(type_name_of(symbol), ".guard() must return ", wanted, ", not ",
+                                 type_name_of(result)));
+}
+
+Ref to_plain_bool(PyObject* value) {
+  if (PyBool_Check(value)) return Ref::share(value);
+  if ((traits_of(value) & kNumpyBool) == 0) return {};
+  const int truth = PyObject_IsTrue(value);
+  check_status(truth);
+  return Ref::share(truth != 0 ? Py_True : Py_False);
+}
+
+Ref to_plain_int(PyObject* value) {
   if (PyIndex_Check(value) == 0) return {};
   Ref index = Ref::steal(PyNumber_Index(value));
   if (index) return index;
@@ -16,6 +30,15 @@ Ref to_int(PyObject* value) {
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw_python_error();
   PyErr_Clear();
   return {};
+}
+
+Ref to_int(PyObject* value) {
+  if (PyLong_CheckExact(value)) return Ref::share(value);
+  if ((traits_of(value) & kSymInt) == 0) return to_plain_int(value);
+  const Ref result = call_method(value, names.guard);
+  Ref integer = to_plain_int(result.get());
+  if (!integer) throw_bad_guard(value, result.get(), "an int");
+  return integer;
 }
 
 Ref make_float(double value) {
@@ -91,20 +114,25 @@ std::string describe_object(PyObject* value, const Type& type) {
 }  // namespace
 
 Ref to_bool_slow(PyObject* value) {
-  if ((traits_of(value) & kNumpyBool) == 0) return {};
-  const int truth = PyObject_IsTrue(value);
-  check_status(truth);
-  return Ref::share(truth != 0 ? Py_True : Py_False);
+  if ((traits_of(value) & kSymBool) == 0) return to_plain_bool(value);
+  const Ref result = call_method(value, names.guard);
+  Ref flag = to_plain_bool(result.get());
+  if (!flag) throw_bad_guard(value, result.get(), "a bool");
+  return flag;
 }
 
 Ref convert(PyObject* value, const Type& type, Word& keys) {
   switch (type.kind) {
     case Kind::Tensor: keys = detail::merge(keys, keys_of(value)); break;
     case Kind::Opaque: break;
-    case Kind::Bool:
-    case Kind::SymBool: return to_bool(value);
-    case Kind::Int:
-    case Kind::SymInt: return to_int(value);
+    case Kind::Bool: return to_bool(value);
+    case Kind::Int: return to_int(value);
+    case Kind::SymBool:
+      if (PyBool_Check(value) || (traits_of(value) & kSymBool) != 0) break;
+      return to_bool_slow(value);
+    case Kind::SymInt:
+      if (PyLong_CheckExact(value) || (traits_of(value) & kSymInt) != 0) break;
+      return to_int(value);
     case Kind::Float: return to_float(value);
     case Kind::Complex: return to_complex(value);
     case Kind::Scalar: return to_scalar(value);

@@ -6,6 +6,7 @@
 #include "python/bindings.h"
 #include "python/class_traits.h"
 #include "python/context.h"
+#include "python/handlers.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -75,6 +76,9 @@ void bind_classes(py::module_& module) {
                                                            {"NUMPY_BOOL", kNumpyBool},
                                                            {"NUMPY_FLOAT", kNumpyFloat},
                                                            {"NUMPY_COMPLEX", kNumpyComplex},
+                                                           {"WRAPPER", detail::kWrapper},
+                                                           {"SYM_BOOL", kSymBool},
+                                                           {"SYM_INT", kSymInt},
                                                            {"UNSETTLED", kUnsettled}}) {
     module.attr(name) = trait;
   }
@@ -93,6 +97,12 @@ void bind_state(py::module_& module) {
                enter(owner.ptr(), {detail::word_of(join(included)),
                                    detail::word_of(join(excluded)) & detail::kLayerMask, true});
              });
+  module.def("enter_mode",
+             [](py::handle mode) { enter(mode.ptr(), {.included = detail::kModes}); });
+  module.def("active_modes", [] {
+    const std::vector<Ref> modes = active_modes();
+    return to_pybind(build_tuple(modes.size(), [&](std::size_t i) { return modes[i]; }));
+  });
   module.def("mark", [](py::handle owner) { enter(owner.ptr(), {}); });
   module.def("leave", [](py::handle owner) { leave(owner.ptr()); });
   module.def("suspend", [](py::handle owner) { return to_pybind(suspend(owner.ptr())); });

@@ -89,7 +89,7 @@ PyObject* call_overloads(PyObject* self, PyObject* const* values, std::size_t co
       BoundArguments bound(as_op(op));
       if (!bound.try_bind(given)) continue;
       if (has_key_on_every_tensor(as_op(op), bound))
-        return Ref::steal(call_bound(as_op(op), 0, bound));
+        return Ref::steal(call_bound(as_op(op), 0, bound, given));
       if (first_that_binds == nullptr) first_that_binds = op;
     }
     if (first_that_binds == nullptr) throw_no_overload(ops_in(self), given);

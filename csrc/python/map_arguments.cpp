@@ -35,13 +35,16 @@ Ref map_value(PyObject* fn, PyObject* value, const Type& type) {
 Ref map_positional(const OpObject& op, PyObject* fn, PyObject* args) {
   const Parameters& parameters = *op.parameters;
   const Ref held = snapshot(args);
-  if (items_of(held.get()).size() > parameters.positional) {
+  if (items_of(held.get()).size() > parameters.positional &&
+      parameters.var_args == parameters.count) {
     throw TypeError(detail::concat(op.impl->name, "() takes ",
                                    detail::count_of(parameters.positional, "positional argument"),
                                    ", but args holds ", items_of(held.get()).size()));
   }
   return map_items(held.get(), [&](PyObject* item, std::size_t i) {
-    return map_value(fn, item, *parameters.list[i].type);
+    if (i < parameters.positional) return map_value(fn, item, *parameters.list[i].type);
+    const Type& extras = *parameters.list[parameters.var_args].type;
+    return extras.element ? map_value(fn, item, *extras.element) : Ref::share(item);
   });
 }
 
@@ -51,7 +54,8 @@ Ref map_keywords(const OpObject& op, PyObject* fn, PyObject* kwargs) {
   const Ref pairs = Ref::checked(PyDict_Items(kwargs));
   for (Py_ssize_t i = 0; const Ref pair = item_at(pairs.get(), i); ++i) {
     PyObject* const name = PyTuple_GET_ITEM(pair.get(), 0);
-    const std::size_t index = op.parameters->find(name);
+    std::size_t index = op.parameters->find(name);
+    if (index == op.parameters->count) index = op.parameters->var_kwargs;
     if (index == op.parameters->count) {
       throw TypeError(detail::concat(op.impl->name, "() has no parameter ",
                                      printable(Ref::checked(PyObject_Repr(name)).get())));

@@ -3,10 +3,12 @@
 #include "fastdispatch/errors.h"
 #include "python/array_export.h"
 #include "python/bindings.h"
+#include "python/call_report.h"
 #include "python/context.h"
 #include "python/guard_object.h"
 #include "python/look_ups.h"
 #include "python/op_object.h"
+#include "python/python_kernel.h"
 #include "python/schema_bindings.h"
 
 namespace fastdispatch::python {
@@ -42,7 +44,10 @@ void add_errors(py::module_& module) {
 void add_names() {
   names = {.keys = intern("__fastdispatch_keys__").release(),
            .describe = intern("_describe").release(),
-           .missing = intern("__missing__").release()};
+           .missing = intern("__missing__").release(),
+           .dispatch = intern("dispatch").release(),
+           .wrapper = intern("__fastdispatch__").release(),
+           .guard = intern("guard").release()};
 }
 
 void sync_state() {
@@ -60,12 +65,13 @@ void connect(const py::kwargs& parts) {
   package.tag_set_class = take("tag_set_class");
   package.op_class = take("op_class");
   package.class_name = take("class_name");
+  package.locate = take("locate");
   package.classify = take("classify");
   package.decorate = take("decorate");
   package.from_dlpack = take("from_dlpack");
   // Before 3.12 a class written in Python does not inherit this.
   as_type(package.op_class)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-  static constexpr detail::PythonHooks kHooks{sync_state, nullptr, nullptr};
+  static constexpr detail::PythonHooks kHooks{sync_state, run_from_cpp};
   detail::python_hooks = &kHooks;
 }
 
@@ -73,8 +79,8 @@ void initialise(py::module_& module) {
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   add_names();
   add_errors(module);
-  for (const auto add :
-       {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards, add_export_type})
+  for (const auto add : {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards,
+                         add_explain, add_export_type})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

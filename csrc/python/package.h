@@ -16,6 +16,7 @@ struct Package {
   PyObject* tag_set_class;
   PyObject* op_class;
   PyObject* class_name;
+  PyObject* locate;
   PyObject* classify;
   PyObject* decorate;
   PyObject* from_dlpack;
@@ -25,6 +26,9 @@ struct Names {
   PyObject* keys;
   PyObject* describe;
   PyObject* missing;
+  PyObject* dispatch;
+  PyObject* wrapper;
+  PyObject* guard;
 };
 
 inline constinit Package package{};

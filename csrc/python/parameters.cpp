@@ -43,25 +43,39 @@ Parameter make_parameter(const Argument& argument) {
 
 }  // namespace
 
-Parameters::Parameters(const Schema& schema) : count(schema.arguments.size()) {
+Parameters::Parameters(const Schema& schema, const FunctionShape* function)
+    : count(schema.arguments.size()) {
   list.reserve(count);
   for (const Argument& argument : schema.arguments) {
     list.push_back(make_parameter(argument));
-    if (!argument.kwarg_only) ++positional;
+    if (!argument.kwarg_only) ++first_keyword;
   }
-  if (positional != count) {
-    keywords =
-        build_tuple(count - positional, [&](std::size_t i) { return list[positional + i].name; });
+  positional = first_keyword;
+  if (function != nullptr) {
+    from_function = true;
+    is_variadic = function->has_var_args || function->has_var_kwargs;
+    positional_only = function->positional_only;
+    if (function->has_var_args) var_args = --positional;
+    if (function->has_var_kwargs) --var_kwargs;
+    for (std::size_t i = 0; i < count; ++i) {
+      const Ref& value = list[i].default_value = function->defaults[i];
+      list[i].default_has_keys = value && value.get() != Py_None && detail::has_keys(*list[i].type);
+    }
+  }
+  if (first_keyword != var_kwargs) {
+    keywords = build_tuple(var_kwargs - first_keyword,
+                           [&](std::size_t i) { return list[first_keyword + i].name; });
   }
 }
 
 std::size_t Parameters::find(PyObject* keyword) const noexcept {
-  for (std::size_t i = 0; i < count; ++i) {
-    if (list[i].name.get() == keyword) return i;
+  for (std::size_t i = positional_only; i < var_kwargs; ++i) {
+    if (list[i].name.get() == keyword) return i != var_args ? i : count;
   }
   // Only a name that was built at run time is not interned.
-  for (std::size_t i = 0; i < count && PyUnicode_Check(keyword); ++i) {
-    if (PyUnicode_Compare(list[i].name.get(), keyword) == 0) return i;
+  if (!PyUnicode_Check(keyword) || PyUnicode_CHECK_INTERNED(keyword) != 0) return count;
+  for (std::size_t i = positional_only; i < var_kwargs; ++i) {
+    if (PyUnicode_Compare(list[i].name.get(), keyword) == 0) return i != var_args ? i : count;
   }
   return count;
 }

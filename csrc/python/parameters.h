@@ -23,14 +23,23 @@ struct Parameter {
 
   Takes takes;
   bool is_optional;
+  bool default_has_keys = false;
   PyTypeObject* exact_class;  // for OneClass; null if every value needs a closer look
   Ref name;                   // interned
   Ref default_value;          // null if it is required
   const Type* type;
 };
 
+/// What a Python function's signature has that a schema cannot say.
+struct FunctionShape {
+  std::vector<Ref> defaults;  // one for each parameter, null where there is none
+  std::size_t positional_only;
+  bool has_var_args;    // the schema's last positional parameter
+  bool has_var_kwargs;  // its last keyword-only one
+};
+
 struct Parameters {
-  explicit Parameters(const Schema& schema);
+  explicit Parameters(const Schema& schema, const FunctionShape* function = nullptr);
 
   /// Whether one object for each parameter can go to a kernel as it is.
   template <std::size_t kCount>
@@ -45,10 +54,17 @@ struct Parameters {
   /// The index of the parameter that a keyword names, or `count`.
   std::size_t find(PyObject* keyword) const noexcept;
 
+  // In order: positional, *args, keyword-only, **kwargs.
   std::vector<Parameter> list;
   std::size_t count;
-  std::size_t positional = 0;  // the first so many; the rest are keyword-only
-  Ref keywords;                // a tuple of the names of the rest, or null
+  std::size_t positional_only = 0;
+  std::size_t positional = 0;
+  std::size_t first_keyword = 0;
+  std::size_t var_args = count;  // these two are `count` if there is none
+  std::size_t var_kwargs = count;
+  bool is_variadic = false;
+  bool from_function = false;  // then the schema says nothing of aliasing
+  Ref keywords;                // a tuple of the keyword-only names, or null
 };
 
 }  // namespace fastdispatch::python

@@ -2,6 +2,7 @@
 
 #include "core/registry.h"
 #include "python/context.h"
+#include "python/handlers.h"
 #include "python/values.h"
 
 namespace fastdispatch::python {
@@ -10,16 +11,14 @@ namespace {
 using Role = detail::Kernel::Role;
 
 PyObject* call_fallback(PyObject* fallback, const BoundCall& call) {
-  const Parameters& parameters = *call.op.parameters;
-  const Ref args = make_tuple({call.arguments, parameters.positional});
-  const Ref kwargs = Ref::checked(PyDict_New());
-  for (std::size_t i = parameters.positional; i < parameters.count; ++i)
-    check_status(PyDict_SetItem(kwargs.get(), parameters.list[i].name.get(), call.arguments[i]));
+  const Ref args = canonical_args(call);
+  const Ref kwargs = canonical_kwargs(call);
   PyObject* vector[] = {nullptr, as_object(&call.op), args.get(), kwargs.get()};
   return PyObject_Vectorcall(fallback, vector + 1, 3 | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
 }
 
-/// The boxed entry of every Python step.
+}  // namespace
+
 bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word backend) {
   const WithGil gil;
   state_for_call();
@@ -38,21 +37,32 @@ bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word
   return true;
 }
 
-}  // namespace
-
-PythonKernel::PythonKernel(Ref callable, Role its_role) : function(std::move(callable)) {
+PythonKernel::PythonKernel(Ref callable, Role its_role, std::vector<bool> taken)
+    : function(std::move(callable)), takes(std::move(taken)) {
   role = its_role;
   is_python = true;
   entries.plain.boxed = run_from_cpp;
-  if (role == Role::Kernel) python = function.get();
+  if (role != Role::Fallback && takes.empty()) python = function.get();
+}
+
+const Parameter* PythonKernel::missed_parameter(const BoundCall& call) const {
+  for (std::size_t i = 0; i < takes.size(); ++i) {
+    if (!takes[i] && !is_at_default(call, i)) return &call.op.parameters->list[i];
+  }
+  return nullptr;
 }
 
 PyObject* run_python_step(const detail::Step& step, const BoundCall& call) {
-  const auto& kernel = static_cast<const PythonKernel&>(*step.kernel);
-  if (kernel.role == Role::Fallback) return call_fallback(kernel.function.get(), call);
-  const Parameters& parameters = *call.op.parameters;
-  return PyObject_Vectorcall(kernel.function.get(), call.arguments, parameters.positional,
-                             parameters.keywords.get());
+  const PythonKernel* const kernel = as_python(*step.kernel);
+  switch (step.kernel->role) {
+    case Role::Modes: return run_modes(call);
+    case Role::Wrappers: return run_wrappers(call);
+    case Role::Fallback: return call_fallback(kernel->function.get(), call);
+    case Role::Body: return call_body(kernel->function.get(), call);
+    case Role::Kernel: break;
+  }
+  if (kernel->missed_parameter(call) != nullptr) return Py_NewRef(Py_NotImplemented);
+  return call_canonical(kernel->function.get(), call, kernel->takes);
 }
 
 int visit_own_kernels(const OpImpl& op, visitproc visit, void* arg) noexcept {

@@ -12,6 +12,7 @@
 #include "python/call.h"
 #include "python/context.h"
 #include "python/python_kernel.h"
+#include "python/values.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -33,8 +34,9 @@ Word word_or_zero(py::handle key) {
 }
 
 std::shared_ptr<Kernel> make_python_kernel(py::handle function, Kernel::Role role, py::handle key,
-                                           bool may_override, const Origin& origin) {
-  auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role);
+                                           bool may_override, const Origin& origin,
+                                           std::vector<bool> takes = {}) {
+  auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role, std::move(takes));
   kernel->key = word_or_zero(key);
   kernel->may_override = may_override;
   kernel->origin = to_core(origin);
@@ -58,23 +60,55 @@ void warn_of_kernels_left_behind(const detail::Definition& definition) {
   check_status(PyErr_WarnFormat(PyExc_RuntimeWarning, kToTheCaller, "%U", message.get()));
 }
 
-py::object define(const Schema& schema, Word tag_bits, const Origin& origin, bool takes_over) {
+detail::Definition make_definition(Schema schema, Word tag_bits, const Origin& origin,
+                                   bool takes_over) {
   TagSet tags;
   detail::Access::inside(tags) = tag_bits;
-  const detail::Definition definition{.op = OpPtr::adopt(new OpImpl(schema, tags, to_core(origin))),
-                                      .redefinition = takes_over
-                                                          ? detail::Redefinition::TakeOverKernels
-                                                          : detail::Redefinition::StartAfresh};
+  return {.op = OpPtr::adopt(new OpImpl(std::move(schema), tags, to_core(origin))),
+          .redefinition = takes_over ? detail::Redefinition::TakeOverKernels
+                                     : detail::Redefinition::StartAfresh};
+}
+
+py::object commit(const detail::Definition& definition) {
   Ref op = Ref::share(as_object(&object_of(*definition.op)));
-  if (takes_over) warn_of_kernels_left_behind(definition);
+  if (definition.redefinition == detail::Redefinition::TakeOverKernels)
+    warn_of_kernels_left_behind(definition);
   detail::commit({.definitions = {definition}});
   return to_pybind(std::move(op));
 }
 
+py::object define(const Schema& schema, Word tag_bits, const Origin& origin, bool takes_over) {
+  return commit(make_definition(schema, tag_bits, origin, takes_over));
+}
+
+py::object define_function(Schema schema, Word tag_bits, const Origin& origin, bool takes_over,
+                           py::handle body, const py::dict& defaults, std::size_t positional_only,
+                           bool var_args, bool var_kwargs) {
+  FunctionShape shape{std::vector<Ref>(schema.arguments.size()), positional_only, var_args,
+                      var_kwargs};
+  for (const auto& [index, value] : defaults) {
+    Argument& argument = schema.arguments.at(index.cast<std::size_t>());
+    argument.default_value = box_default(value.ptr(), argument.type);
+    shape.defaults[index.cast<std::size_t>()] = Ref::share(value.ptr());
+  }
+  detail::Definition definition = make_definition(std::move(schema), tag_bits, origin, takes_over);
+  definition.body = make_python_kernel(body, Kernel::Role::Body, py::none(), false, origin);
+  definition.body->target = definition.op->name;
+  // Nobody else can see the op yet.
+  OpObject& op = object_of(*definition.op);
+  delete std::exchange(op.parameters, new Parameters(definition.op->schema, &shape));
+  op.vectorcall = choose_vectorcall(*op.parameters);
+  return commit(definition);
+}
+
 Registration register_kernel(py::handle op, py::handle key, py::handle backend, py::handle function,
-                             bool may_override, const Origin& origin) {
+                             bool may_override, const Origin& origin,
+                             std::optional<std::vector<bool>> takes) {
   OpImpl& impl = impl_of(op);
-  const auto kernel = make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin);
+  if (takes && takes->size() != impl.schema.arguments.size())
+    throw ValueError("takes needs one flag for each parameter");
+  const auto kernel = make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin,
+                                         takes.value_or(std::vector<bool>()));
   kernel->backend = word_or_zero(backend);
   kernel->target = impl.name;
   return add({kernel, OpPtr::share(&impl)});
@@ -115,11 +149,47 @@ py::object kernel_at(py::handle op, py::handle key) {
   return to_pybind(Ref::share(static_cast<const PythonKernel&>(**newest).function.get()));
 }
 
+py::tuple describe_kernel(const Kernel& kernel, bool in_force) {
+  const auto key_or_none = [](Word word) {
+    return to_pybind(word != 0 ? key_to_python(detail::Access::make<Key>(word)) : none());
+  };
+  const PythonKernel* const python = as_python(kernel);
+  return py::make_tuple(to_pybind(make_text(describe_slot(kernel))), key_or_none(kernel.key),
+                        key_or_none(kernel.backend), kernel.role == Kernel::Role::Fallback,
+                        in_force, to_pybind(make_text(kernel.origin.module)),
+                        to_pybind(make_text(kernel.origin.file)), kernel.origin.line,
+                        py::handle(python != nullptr ? python->function.get() : Py_None));
+}
+
+/// In the order of the chain, each followed by those that it overrides.
+py::list list_kernels(py::handle op) {
+  const detail::Pin pin(impl_of(op), state_for_call());
+  const detail::Kernels history = detail::kernels_of(impl_of(op));
+  py::list list;
+  for (const auto& kernel : detail::owned(pin.table()).kernels) {
+    if (kernel->is_hook()) continue;
+    list.append(describe_kernel(*kernel, true));
+    if (kernel->role == Kernel::Role::Fallback) continue;
+    for (auto older = history.rbegin(); older != history.rend(); ++older) {
+      if (*older != kernel && same_slot(**older, *kernel))
+        list.append(describe_kernel(**older, false));
+    }
+  }
+  return list;
+}
+
 }  // namespace
 
 void bind_registry(py::module_& module) {
   py::class_<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
   module.def("define", define);
+  module.def("define_function", define_function);
+  module.def("kernels_of", list_kernels);
+  module.def("shape_of", [](py::handle op) {
+    const Parameters& parameters = *op_from_python(op.ptr()).parameters;
+    return py::make_tuple(parameters.positional_only, parameters.var_args != parameters.count,
+                          parameters.var_kwargs != parameters.count);
+  });
   module.def("register_kernel", register_kernel);
   module.def("register_fallback", register_fallback);
   module.def("kernel_at", kernel_at);

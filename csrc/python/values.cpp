@@ -15,16 +15,19 @@ using detail::concat;
 
 class PythonObject final : public detail::Object {
  public:
-  explicit PythonObject(PyObject* object) : object(Ref::share(object)) {}
+  PythonObject(PyObject* object, Type::Kind kind) : object(Ref::share(object)), kind_(kind) {}
 
   std::string type_name() const override {
     const WithGil gil;
     return type_name_of(object.get());
   }
-  Value concrete() const override { return {}; }
-  bool is_symbolic() const noexcept override { return false; }
+  Value concrete() const override;
+  bool is_symbolic() const noexcept override { return kind_ != Type::Kind::Opaque; }
 
   const SharedRef object;
+
+ private:
+  Type::Kind kind_;  // Opaque, SymBool or SymInt
 };
 
 std::optional<std::int64_t> small_integer(PyObject* integer) noexcept {
@@ -45,7 +48,7 @@ Value box_opaque(PyObject* value) {
     if (PyUnicode_AsUTF8AndSize(value, nullptr) != nullptr) return utf8_of(value);
     PyErr_Clear();
   }
-  return detail::object_value(new PythonObject(value));
+  return detail::object_value(new PythonObject(value, Type::Kind::Opaque));
 }
 
 /// `where()` begins a message, such as "ns::f(): argument 'x'".
@@ -74,9 +77,19 @@ Value box(PyObject* value, const Type& type, const Where& where) {
   }
   Value boxed = box_opaque(exact.get());
   if (boxed.kind() != Value::Kind::Object) return boxed;
+  if (!PyLong_Check(exact.get()) && !PyUnicode_Check(exact.get()))
+    return detail::object_value(new PythonObject(exact.get(), type.kind));
   if (PyLong_Check(exact.get()))
     throw std::overflow_error(concat(where(), " does not fit the 64 bits of a C++ integer"));
   throw ValueError(concat(where(), " holds a lone surrogate, which C++ cannot take"));
+}
+
+Value PythonObject::concrete() const {
+  if (!is_symbolic()) return {};
+  const WithGil gil;
+  const Type plain{.kind = kind_ == Type::Kind::SymBool ? Type::Kind::Bool : Type::Kind::Int,
+                   .element = nullptr};
+  return box(object.get(), plain, [&] { return concat("the value of a ", type_name()); });
 }
 
 /// Skips the conversions for the commonest arguments.
@@ -144,6 +157,10 @@ Ref to_python(const Value& value, Word backend) {
   });
 }
 
+Value box_default(PyObject* value, const Type& type) {
+  return box(value, type, [] { return std::string("a default"); });
+}
+
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack) {
   for (const Parameter& parameter : op.parameters->list) {
     PyObject* const value = *arguments++;
@@ -169,11 +186,13 @@ void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyOb
   const bool is_one_tensor = returns.size() == 1 && returns[0].type.kind == Type::Kind::Tensor;
   Ref several;
   std::span<PyObject* const> results(&out, 1);
-  if (returns.size() != 1 || is_one_tensor) {
+  // A function's Tensor stands for whatever it returns.
+  const bool takes_anything = is_one_tensor && op.parameters->from_function;
+  if (returns.size() != 1 || (is_one_tensor && !takes_anything)) {
     if (out == Py_None) results = {};
     if (is_several) results = items_of((several = snapshot(out)).get());
   }
-  if (results.size() != returns.size() || (is_one_tensor && is_several)) {
+  if (results.size() != returns.size() || (is_one_tensor && several)) {
     throw TypeError(concat(op.impl->name, " returns ", detail::count_of(returns.size(), "value"),
                            ", but ", describe_slot(kernel), " returned ", type_name_of(out),
                            is_several ? concat(" of ", results.size()) : ""));

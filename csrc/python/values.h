@@ -13,6 +13,9 @@ Ref to_python(const Value& value, Word backend);
 
 inline Ref default_to_python(const Value& value) { return to_python(value, 0); }
 
+/// For the schema of an op made from a function.
+Value box_default(PyObject* value, const Type& type);
+
 /// `arguments` has an object for each parameter, as bound.
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack);
 void read_arguments(const OpObject& op, const Stack& stack, Word backend,

@@ -3,7 +3,7 @@
 import atexit as _atexit
 import os as _os
 
-from . import _classes, _core, _decorate, _tags
+from . import _classes, _core, _decorate, _origin, _tags
 from ._classes import backend, backend_of, keys_of
 from ._core import (
     Argument,
@@ -16,11 +16,15 @@ from ._core import (
     overloads,
     parse_schema,
 )
+from ._function_op import op
 from ._keys import Key, KeySet, key, layer
+from ._mode import Mode
 from ._op import Op
 from ._registration import Registration, fallback
 from ._registry import define, load_library, ops
+from ._scope import resolution_callback
 from ._state import capture_state, disable, enable, local_keys
+from ._symbolic import SymBool, SymInt
 from ._tags import Tag
 
 __version__ = "0.1.0"
@@ -30,11 +34,14 @@ __all__ = [
     "DispatchError",
     "Key",
     "KeySet",
+    "Mode",
     "Op",
     "Registration",
     "RegistrationError",
     "Schema",
     "SchemaError",
+    "SymBool",
+    "SymInt",
     "Tag",
     "backend",
     "backend_of",
@@ -50,9 +57,11 @@ __all__ = [
     "layer",
     "load_library",
     "local_keys",
+    "op",
     "ops",
     "overloads",
     "parse_schema",
+    "resolution_callback",
 ]
 
 _core.connect(
@@ -62,6 +71,7 @@ _core.connect(
     tag_set_class=_tags.TagSet,
     op_class=Op,
     class_name=_classes.class_name,
+    locate=_origin.locate,
     classify=_classes.classify,
     decorate=_decorate.decorate,
     from_dlpack=_classes.from_dlpack,

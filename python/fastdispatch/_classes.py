@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _core
 from ._keys import Key, KeySet, check_settings
+from ._symbolic import SymBool, SymInt
 
 # Subclasses of these hold masks and units, which a kernel for plain arrays would drop.
 _CLAIMED_EXACTLY = ("numpy.ndarray", "numpy.memmap")
@@ -124,6 +125,9 @@ def classify(cls: type) -> int:
     bases = {id(base) for base in cls.__mro__}
     return (
         _backend_traits(cls)
+        | _core.WRAPPER * _has(cls, "__fastdispatch__")
+        | _core.SYM_BOOL * (id(SymBool) in bases)
+        | _core.SYM_INT * (id(SymInt) in bases)
         | _core.SEQUENCE * (cls is list or cls is tuple)
         | _core.INSTANCE_KEYS * _has(cls, "__fastdispatch_keys__")
         | sum(trait for name, trait in _NUMPY_TRAITS.items() if id(_resolve(name)) in bases)

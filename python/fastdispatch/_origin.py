@@ -30,3 +30,14 @@ def is_in_function(frame: FrameType) -> bool:
     if code.co_name in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"):
         return "<locals>" in code.co_qualname
     return bool(code.co_flags & co_optimized) or "<locals>" in code.co_qualname
+
+
+def locate(function: object) -> str:
+    """Return ``"name at file:line"``, or nothing for a callable with no source."""
+    import inspect
+
+    inner = inspect.unwrap(function) if inspect.isroutine(function) else function
+    code = getattr(inner, "__code__", None)
+    if not inspect.iscode(code):
+        return ""
+    return f"{code.co_name} at {code.co_filename}:{code.co_firstlineno}"

@@ -10,6 +10,7 @@ from . import _core
 
 if TYPE_CHECKING:
     from ._keys import Key, KeySet
+    from ._mode import Mode
     from ._op import Op
     from ._state import State
 
@@ -22,8 +23,11 @@ def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
         return _core.layer(name, priority, reentrant) if is_layer else _core.backend(name, priority)
 
 
-def load_op(name: str, module: str) -> Op[..., Any]:
-    """Return the op of that name, from the Python module or kernel library that defines it."""
+def load_op(name: str, module: str, made_by: str | None = None) -> Op[..., Any]:
+    """Return the op of that name, from the Python module or kernel library that defines it.
+
+    ``made_by`` is the module that applied `op`, if the function is another's.
+    """
     from ._registry import load_library, ops
 
     if name not in ops:
@@ -31,16 +35,18 @@ def load_op(name: str, module: str) -> Op[..., Any]:
             load_library(module)
         else:
             importlib.import_module(module)
+    if name not in ops and made_by is not None:
+        importlib.import_module(made_by)
     if name not in ops:
         raise LookupError(
-            f"cannot unpickle the op {name}: loading {module} did not define it. "
+            f"cannot unpickle the op {name}: loading {made_by or module} did not define it. "
             "Define it at the top level of a module that this process can import."
         )
     return ops[name]
 
 
-def load_state(included: KeySet, excluded: KeySet) -> State:
-    """Return captured guards."""
+def load_state(included: KeySet, excluded: KeySet, modes: tuple[Mode, ...]) -> State:
+    """Return captured guards and modes."""
     from ._state import State
 
-    return State(included, excluded)
+    return State(included, excluded, modes)

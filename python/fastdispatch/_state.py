@@ -6,6 +6,7 @@ from typing import NamedTuple, Self, final
 
 from . import _core, _pickling
 from ._keys import Key, KeySet
+from ._mode import Mode
 
 
 class LocalKeys(NamedTuple):
@@ -17,26 +18,30 @@ class LocalKeys(NamedTuple):
 
 @final
 class State:
-    """Captured guards. Inside a ``with``, they stand in place of the current ones."""
+    """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
-    __slots__ = ("_excluded", "_included")
+    __slots__ = ("_excluded", "_included", "_modes")
 
-    def __init__(self, included: KeySet, excluded: KeySet) -> None:
+    def __init__(self, included: KeySet, excluded: KeySet, modes: tuple[Mode, ...]) -> None:
+        self._modes = modes  # innermost first
         self._included = included
         self._excluded = excluded
 
     def __enter__(self) -> Self:
         _core.enter_state(self, (self._included,), (self._excluded,))
+        for mode in reversed(self._modes):
+            _core.enter_mode(mode)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        _core.leave(self)
+        for owner in (*self._modes, self):
+            _core.leave(owner)
 
     def __repr__(self) -> str:
-        return f"<state: included {self._included}, excluded {self._excluded}>"
+        return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _pickling.load_state, (self._included, self._excluded)
+        return _pickling.load_state, (self._included, self._excluded, self._modes)
 
 
 def local_keys() -> LocalKeys:
@@ -46,12 +51,13 @@ def local_keys() -> LocalKeys:
 
 
 def capture_state() -> State:
-    """Return the guards now, as a context manager for another thread or, by pickle, process.
+    """Return the guards and modes now, as a context manager for another thread or process.
 
-    A layer that is off because it is handling the current call is recorded as excluded.
+    It pickles if the modes do. A layer that is off because it is handling the current call is
+    recorded as excluded, and such a mode is left out.
     """
     included, excluded, off = _core.local_keys()
-    return State(included - off, excluded | off)
+    return State(included - off, excluded | off, _core.active_modes())
 
 
 def enable(layer: Key | str) -> None:

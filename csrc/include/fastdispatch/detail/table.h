@@ -28,6 +28,7 @@ using BoxedFunction = bool (*)(const Op& op, Stack& stack, const Step& step, Wor
 struct Step {
   TypedFunction typed = nullptr;  // null unless it is a C++ kernel with the op's own signature
   void* python = nullptr;         // null unless it is a callable that takes the canonical form
+  void* body = nullptr;           // null unless it is the function that the op was made from
   Word gate = 0;                  // the layer or mark that must be on; 0 from the backend down
   Word turns_off = 0;
   Word backend = 0;  // the only backend that it serves, or 0

@@ -1,0 +1,35 @@
+"""Modes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _core
+
+if TYPE_CHECKING:
+    from ._op import Op
+
+
+class Mode:
+    """Sees every op called in its ``with`` block, from Python or C++, before any layer does.
+
+    Subclass it and write `dispatch`. One mode can be reused, nested and shared by threads.
+    """
+
+    __module__ = "fastdispatch"
+    __slots__ = ()
+
+    def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Handle a call, or return ``NotImplemented`` to decline it.
+
+        Meanwhile this mode and those entered after it are off, so ``op(*args, **kwargs)`` goes on
+        down the chain.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define dispatch(op, args, kwargs)")
+
+    def __enter__(self) -> Self:
+        _core.enter_mode(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _core.leave(self)
