@@ -18,8 +18,10 @@ from typing import (
 )
 
 from . import _core, _pickling
+from ._kernel_signature import parameters_taken
 from ._origin import origin_of
 from ._registration import Function, Registration, now_or_as_decorator
+from ._shape import Shape
 
 if TYPE_CHECKING:
     from inspect import Signature
@@ -46,7 +48,7 @@ class _LazySignature:
 
 @final
 class Op(_core.OpBase, Generic[P, R]):
-    """An operator: a function whose kernel is chosen at each call. See `define`."""
+    """An operator: a function whose kernel is chosen at each call. See `op` and `define`."""
 
     __module__ = "fastdispatch"
     __signature__ = _LazySignature()
@@ -73,6 +75,11 @@ class Op(_core.OpBase, Generic[P, R]):
     def schema(self) -> _core.Schema:
         """The op's parameters and returns."""
         return _core.schema_of(self)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        """An op from a function is given its own."""
+        return Shape.of_schema(self.schema)
 
     @overload
     def register(
@@ -114,13 +121,24 @@ class Op(_core.OpBase, Generic[P, R]):
                 raise TypeError(
                     f"a kernel of {self.name} must be callable, not {type(function).__name__}"
                 )
-            return _core.register_kernel(self, slot, limit, function, bool(override), origin)
+            takes = parameters_taken(self.name, self._shape, function)
+            return _core.register_kernel(self, slot, limit, function, bool(override), origin, takes)
 
         return now_or_as_decorator(add, fn)
 
     def kernel(self, key: Key | str) -> Callable[..., Any] | None:
         """Return the kernel registered for a key or for ``"default"``, or ``None``."""
         return _core.kernel_at(self, _slot(key))
+
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Say which kernels this call would try, and why. It runs none of them."""
+        return _core.explain(self, *args, **kwargs)
+
+    def table(self) -> str:
+        """List the op's kernels and the fallbacks that serve it, with their files and lines."""
+        from ._tables import table_of_op
+
+        return table_of_op(self)
 
     def remove(self) -> None:
         """Drop the op and its kernels. Later calls raise `DispatchError`."""
@@ -143,4 +161,6 @@ class Op(_core.OpBase, Generic[P, R]):
                 f"cannot pickle this {self.name}: it was removed or defined again, and an op is "
                 "pickled by its name. Pickle fd.ops[name] instead."
             )
-        return _pickling.load_op, (self.name, _core.origin_of(self)[0])
+        owner = _core.origin_of(self)[0]
+        modules = dict.fromkeys([owner, vars(self).get("_made_by", owner)])
+        return _pickling.load_op, (self.name, *modules)

@@ -1,0 +1,82 @@
+"""The decorator that makes an op from a function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial, update_wrapper
+from typing import Any, ParamSpec, TypeVar, overload
+
+from . import _core
+from ._op import Op
+from ._origin import origin_of
+from ._shape import Shape
+from ._tags import Tag, tag_bits
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@overload
+def op(
+    fn: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    tags: Iterable[Tag | str] | Tag | str = (),
+    dispatch_on: Iterable[str] | str | None = None,
+    mutates: Iterable[str] | str = (),
+) -> Op[P, R]: ...
+@overload
+def op(
+    *,
+    name: str | None = None,
+    tags: Iterable[Tag | str] | Tag | str = (),
+    dispatch_on: Iterable[str] | str | None = None,
+    mutates: Iterable[str] | str = (),
+) -> Callable[[Callable[P, R]], Op[P, R]]: ...
+def op(
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    tags: Iterable[Tag | str] | Tag | str = (),
+    dispatch_on: Iterable[str] | str | None = None,
+    mutates: Iterable[str] | str = (),
+) -> Any:
+    """Define an op from a function, whose body is its default kernel.
+
+    ``name`` defaults to ``"<top-level package>::<qualname>"``. The schema comes from the
+    annotations, unless ``dispatch_on`` names the parameters to inspect: then nothing is checked or
+    converted. ``mutates`` names the parameters that the op writes to.
+    """
+    if fn is None:
+        # A partial adds no frame, so the caller is the same distance away in both forms.
+        return partial(op, name=name, tags=tags, dispatch_on=dispatch_on, mutates=mutates)
+    if not callable(fn):
+        hint = "; give a name as name=" if isinstance(fn, str) else ""
+        raise TypeError(f"fd.op takes a function, not {type(fn).__name__}{hint}")
+    from ._function_schema import FunctionSchema  # it imports inspect, which is slow
+
+    function = FunctionSchema(fn, name, sys._getframe(1))
+    shape = Shape.of_signature(function.signature)
+    made = _core.define_function(
+        function.parse(dispatch_on, mutates),
+        tag_bits(tags),
+        function.origin,
+        not function.is_local,
+        fn,
+        function.defaults(),
+        shape.positional_only,
+        shape.var_args,
+        shape.var_kwargs,
+    )
+    update_wrapper(made, fn, updated=())
+    own = getattr(fn, "__dict__", {})
+    vars(made).update(
+        {key: value for key, value in own.items() if not hasattr(made, key)},
+        __signature__=function.signature,
+        _shape=shape,
+        _made_by=origin_of(sys._getframe(1)).module,
+    )
+    return made

@@ -1,0 +1,94 @@
+"""Which of an op's parameters a kernel takes, so that kernels outlive additions to the op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from ._core import RegistrationError
+from ._shape import Shape
+
+_EVERYTHING = Shape((), (), frozenset(), var_args=True, var_kwargs=True)
+
+
+def parameters_taken(name: str, op: Shape, fn: Callable[..., Any]) -> tuple[bool, ...] | None:
+    """Return whether the kernel takes each parameter of the schema, or ``None`` if it takes all.
+
+    Raises `RegistrationError` if it would fail, or be misled, on every call.
+    """
+    kernel = _shape_of(fn, follow_wrapped=False)
+    if kernel == _EVERYTHING and _may_wrap(fn):
+        # It passes its arguments on. If it wraps a function that needs more, it supplies them.
+        wrapped = _shape_of(fn, follow_wrapped=True)
+        if not _never_given(op, wrapped):
+            kernel = wrapped
+    if kernel in (_EVERYTHING, op):
+        return None
+
+    by_position, takes_the_rest = _positional_part(op, kernel)
+    by_keyword = kernel.positional[len(by_position) :] + kernel.keyword_only
+    taken = {
+        **{each: takes_the_rest or at < len(by_position) for at, each in enumerate(op.positional)},
+        **({"*": takes_the_rest} if op.var_args else {}),
+        **{each: kernel.var_kwargs or each in by_keyword for each in op.keyword_only},
+        **({"**": kernel.var_kwargs} if op.var_kwargs else {}),
+    }
+    faults = [
+        *(f"it has {each!r} at another position" for each in _misplaced(op, kernel)),
+        *(f"it lacks {each!r}" for each in taken if each in op.required and not taken[each]),
+        *(f"it requires {each!r}, which the op lacks" for each in _never_given(op, kernel)),
+    ]
+    if faults:
+        raise RegistrationError(
+            f"{getattr(fn, '__qualname__', type(fn).__name__)}{kernel} cannot be a kernel of "
+            f"{name}{op}: {faults[0]}. A kernel takes the op's parameters in the op's order, and "
+            "may leave out trailing and keyword-only ones that have defaults."
+        )
+    return None if all(taken.values()) else tuple(taken.values())
+
+
+def _is_plain(fn: object) -> bool:
+    return type(fn) is FunctionType and not hasattr(fn, "__signature__")
+
+
+def _may_wrap(fn: object) -> bool:
+    return not _is_plain(fn) or hasattr(fn, "__wrapped__")
+
+
+def _shape_of(fn: Any, follow_wrapped: bool) -> Shape:
+    if _is_plain(fn) and not follow_wrapped:
+        return Shape.of_function(fn)
+    import inspect
+
+    try:
+        return Shape.of_signature(inspect.signature(fn, follow_wrapped=follow_wrapped))
+    except (ValueError, TypeError, NameError):  # NameError is from Python 3.14's lazy annotations
+        return _EVERYTHING
+
+
+def _positional_part(op: Shape, kernel: Shape) -> tuple[tuple[str, ...], bool]:
+    """Return the parameters that can be filled by position, and whether ``*args`` follows them."""
+    for at in range(kernel.positional_only, len(kernel.positional)):
+        if kernel.positional[at] in op.keyword_only:
+            return kernel.positional[:at], False
+    return kernel.positional, kernel.var_args
+
+
+def _misplaced(op: Shape, kernel: Shape) -> list[str]:
+    """Return the op's names that the kernel has where the op's value would not arrive."""
+    by_position, _ = _positional_part(op, kernel)
+    by_keyword = kernel.positional[len(by_position) :] + kernel.keyword_only
+    names = op.positional + op.keyword_only
+    return [
+        each
+        for at, each in enumerate(by_position)
+        if each in names and op.positional[at : at + 1] != (each,)
+    ] + [each for each in by_keyword if each in op.positional]
+
+
+def _never_given(op: Shape, kernel: Shape) -> list[str]:
+    """Return the kernel's required parameters that a call may leave empty."""
+    given = _positional_part(op, kernel)[0][: len(op.positional)] + op.keyword_only
+    names = kernel.positional + kernel.keyword_only
+    return [each for each in names if each in kernel.required and each not in given]

@@ -1,0 +1,95 @@
+"""Kernels as text: those of one op, and a module's ops against keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _core
+from ._op import Op
+from ._registry import ops
+
+if TYPE_CHECKING:
+    from ._keys import Key
+
+
+class _Kernel(NamedTuple):
+    slot: str
+    key: Key | None
+    backend: Key | None
+    is_fallback: bool
+    in_force: bool
+    module: str
+    file: str
+    line: int
+    function: object
+
+    @property
+    def language(self) -> str:
+        return "C++" if self.function is None else "Python"
+
+    @property
+    def column(self) -> str:
+        name = "default" if self.key is None else self.key.name
+        return name if self.backend is None else f"{name} on {self.backend.name}"
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """Orders columns as a call meets them: layers, backends, the default."""
+        if self.key is None:
+            return (2,)
+        name, priority, is_layer, _ = _core.key_info(self.key)
+        return (0 if is_layer else 1, -priority, name, self.backend is None, self.column)
+
+
+def _kernels_of(op: Op[..., Any]) -> list[_Kernel]:
+    return [_Kernel(*each) for each in _core.kernels_of(op)]
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def table_of_op(op: Op[..., Any]) -> str:
+    """Return the op's schema, then a line for each kernel and fallback, in chain order."""
+    rows = [
+        (
+            each.slot,
+            each.language if each.function is None else _name_of(each.function),
+            f"{each.file}:{each.line}",
+            "" if each.in_force else "(overridden)",
+        )
+        for each in _kernels_of(op)
+    ]
+    return "\n  ".join([str(op.schema), *(_aligned(rows) or ["no kernels"])])
+
+
+def _name_of(function: object) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__))
+
+
+def table_of_module(module: ModuleType) -> str:
+    """Tabulate the ops that a module or package defines, exposes or has kernels for."""
+
+    def is_inside(owner: str) -> bool:
+        return f"{owner}.".startswith(f"{module.__name__}.")
+
+    exposed = {each for each in vars(module).values() if type(each) is Op}
+    shown: dict[str, list[_Kernel]] = {}
+    for name, op in sorted(ops.items()):
+        kernels = _kernels_of(op)
+        owners = [_core.origin_of(op)[0], *(k.module for k in kernels if not k.is_fallback)]
+        if op in exposed or any(map(is_inside, owners)):
+            shown[name] = [each for each in kernels if each.in_force]
+    if not shown:
+        return f"{module.__name__} has no ops or kernels"
+
+    every = sorted((each for row in shown.values() for each in row), key=lambda each: each.rank)
+    columns = list(dict.fromkeys(each.column for each in every))
+    rows = [["op", *columns]]
+    for name, kernels in shown.items():
+        cells = {k.column: "fallback" if k.is_fallback else k.language for k in reversed(kernels)}
+        rows.append([name, *(cells.get(column, "-") for column in columns)])
+    return "\n".join(_aligned(rows))
