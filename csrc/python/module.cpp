@@ -1,8 +1,10 @@
 // fastdispatch._core.
 #include "core/python_hooks.h"
 #include "fastdispatch/errors.h"
+#include "python/aliasing.h"
 #include "python/array_export.h"
 #include "python/bindings.h"
+#include "python/call_key.h"
 #include "python/call_report.h"
 #include "python/context.h"
 #include "python/guard_object.h"
@@ -80,7 +82,7 @@ void initialise(py::module_& module) {
   add_names();
   add_errors(module);
   for (const auto add : {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards,
-                         add_explain, add_export_type})
+                         add_explain, add_export_type, add_aliasing, add_call_keys})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

@@ -7,7 +7,9 @@
 #include "core/registry.h"
 #include "core/text.h"
 #include "fastdispatch/errors.h"
+#include "python/aliasing.h"
 #include "python/call.h"
+#include "python/call_key.h"
 #include "python/map_arguments.h"
 #include "python/python_kernel.h"
 
@@ -46,6 +48,7 @@ void deallocate_op(PyObject* self) noexcept {
   PyObject_GC_UnTrack(self);
   const OpObject& op = as_op(self);
   delete op.parameters;
+  delete op.aliases;
   Py_XDECREF(op.name);
   Py_XDECREF(op.tags);
   if (op.impl != nullptr) op.impl->release();
@@ -96,6 +99,7 @@ PyObject* repr_below(PyObject* self) noexcept {
 Ref make_object(OpImpl& impl) {
   PyTypeObject* const type = as_type(package.op_class);
   auto parameters = std::make_unique<Parameters>(impl.schema);
+  auto aliases = std::make_unique<AliasMap>(impl.schema);
   Ref name = make_text(impl.name);
   Ref tags = make_word(package.tag_set_class, detail::Access::inside(impl.tags));
   Ref object = Ref::checked(type->tp_alloc(type, 0));
@@ -105,6 +109,7 @@ Ref make_object(OpImpl& impl) {
   op.parameters = parameters.release();
   op.name = name.release();
   op.tags = tags.release();
+  op.aliases = aliases.release();
   call_method(object.get(), names.describe);
   return object;
 }
@@ -138,6 +143,11 @@ void add_op_types(PyObject* module) {
       {"below", function_cast<PyCFunction>(below), METH_O,
        "below($self, layer, /)\n--\n\n"
        "Return a callable that binds its arguments afresh and enters the chain after ``layer``."},
+      {"call_key", function_cast<PyCFunction>(call_key), METH_FASTCALL | METH_KEYWORDS,
+       "call_key($self, /, *args, **kwargs)\n--\n\n"
+       "Return a hashable key of this call, for a cache of plans or autotuned choices.\n\n"
+       "Arrays count by class, keys, dtype, shape, strides and device, and are not kept alive.\n"
+       "The other arguments count by type and value."},
       {"map_arguments", function_cast<PyCFunction>(map_arguments), METH_FASTCALL,
        "map_arguments($self, fn, args, kwargs, /)\n--\n\n"
        "Return new ``(args, kwargs)``, with ``fn`` applied to each object that dispatch inspects."},

@@ -11,6 +11,8 @@ namespace fastdispatch::python {
 
 using detail::OpImpl;
 
+struct AliasMap;
+
 struct OpObject {
   PyObject ob_base;
   vectorcallfunc vectorcall;
@@ -18,6 +20,7 @@ struct OpObject {
   const Parameters* parameters;
   PyObject* name;
   PyObject* tags;
+  const AliasMap* aliases;
 };
 
 /// What op.below(layer) returns.

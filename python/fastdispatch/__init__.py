@@ -15,6 +15,7 @@ from ._core import (
     include,
     overloads,
     parse_schema,
+    return_and_correct_aliasing,
 )
 from ._function_op import op
 from ._keys import Key, KeySet, key, layer
@@ -62,6 +63,7 @@ __all__ = [
     "overloads",
     "parse_schema",
     "resolution_callback",
+    "return_and_correct_aliasing",
 ]
 
 _core.connect(
