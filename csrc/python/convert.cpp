@@ -1,18 +1,11 @@
 #include "python/convert.h"
 
 #include "core/text.h"
-#include "fastdispatch/errors.h"
 
 namespace fastdispatch::python {
 namespace {
 
 using Kind = Type::Kind;
-
-[[noreturn]] FASTDISPATCH_COLD void throw_bad_guard(PyObject* symbol, PyObject* result,
-                                                    const char* wanted) {
-  throw TypeError(detail::concat(type_name_of(symbol), ".guard() must return ", wanted, ", not ",
-                                 type_name_of(result)));
-}
 
 Ref to_plain_bool(PyObject* value) {
   if (PyBool_Check(value)) return Ref::share(value);
@@ -36,9 +29,8 @@ Ref to_int(PyObject* value) {
   if (PyLong_CheckExact(value)) return Ref::share(value);
   if ((traits_of(value) & kSymInt) == 0) return to_plain_int(value);
   const Ref result = call_method(value, names.guard);
-  Ref integer = to_plain_int(result.get());
-  if (!integer) throw_bad_guard(value, result.get(), "an int");
-  return integer;
+  // A symbol's __index__ would ask its guard again, perhaps forever.
+  return (traits_of(result.get()) & kSymInt) == 0 ? to_plain_int(result.get()) : Ref();
 }
 
 Ref make_float(double value) {
@@ -108,17 +100,16 @@ std::string describe_object(PyObject* value, const Type& type) {
                             describe_object(item.get(), *type.element));
     }
   }
-  return type_name_of(value);
+  const bool was_guarded = (type.kind == Kind::Bool && (traits_of(value) & kSymBool) != 0) ||
+                           (type.kind == Kind::Int && (traits_of(value) & kSymInt) != 0);
+  return type_name_of(value) + (was_guarded ? ", whose guard() returned another type" : "");
 }
 
 }  // namespace
 
 Ref to_bool_slow(PyObject* value) {
   if ((traits_of(value) & kSymBool) == 0) return to_plain_bool(value);
-  const Ref result = call_method(value, names.guard);
-  Ref flag = to_plain_bool(result.get());
-  if (!flag) throw_bad_guard(value, result.get(), "a bool");
-  return flag;
+  return to_plain_bool(call_method(value, names.guard).get());
 }
 
 Ref convert(PyObject* value, const Type& type, Word& keys) {
