@@ -12,15 +12,17 @@ import pytest
 datasets = pytest.importorskip("sklearn.datasets")
 neighbors = pytest.importorskip("sklearn.neighbors")
 
-DIGITS = Path(__file__).resolve().parents[2] / "examples" / "digits_knn"
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+DIGITS = EXAMPLES / "digits_knn"
+AUTOGRAD = EXAMPLES / "autograd"
 
 
-def run_python(*arguments):
+def run_python(*arguments, cwd=DIGITS):
     # pip's cmake and ninja sit beside this Python, whose environment may not be activated.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     done = subprocess.run(
         [sys.executable, *arguments],
-        cwd=DIGITS,
+        cwd=cwd,
         env=os.environ | {"PATH": path},
         capture_output=True,
         text=True,
@@ -84,3 +86,38 @@ with fd.include(native):
 
 def test_the_cpp_kernel_runs_only_under_its_layer_and_declines_other_layouts(build_dir):
     assert run_python("-c", NATIVE_KERNEL_CHECK, build_dir).split() == ["NumPy"] * 5
+
+
+def test_the_autograd_example_learns_digits_and_draws_its_loss(tmp_path):
+    image = pytest.importorskip("matplotlib.image")
+    report = run_python("train.py", tmp_path / "loss.png", cwd=AUTOGRAD)
+    assert float(re.search(r"finite differences: (\S+)", report)[1]) < 1e-6
+    assert float(re.search(r"Held-out accuracy: ([\d.]+)%", report)[1]) >= 95
+    pixels = image.imread(tmp_path / "loss.png")
+    assert (pixels[..., 0] != pixels[..., 2]).sum() > 1000  # only the curves have colour
+
+
+STACKED_LAYERS_CHECK = """
+import numpy as np
+from autocast import autocast
+from autograd import Variable, gradients, no_grad
+from nn_ops import add, matmul
+
+x = Variable(np.array([[3.0]]))
+seen = []
+matmul.register("numpy", lambda a, b: seen.append((type(a), b.dtype)) or a @ b, override=True)
+
+with autocast:
+    square = matmul(x, x)
+    with no_grad:
+        assert type(matmul(x, x)) is np.ndarray
+assert type(matmul(x, x)) is Variable
+assert seen == [(np.ndarray, "float32"), (np.ndarray, "float32"), (np.ndarray, "float64")], seen
+
+(grad,) = gradients(add(square, square), [x])
+print(grad.item(), grad.dtype)
+"""
+
+
+def test_autocast_and_no_grad_stack_on_autograd_and_kernels_get_plain_arrays():
+    assert run_python("-c", STACKED_LAYERS_CHECK, cwd=AUTOGRAD).split() == ["12.0", "float64"]
