@@ -24,7 +24,7 @@ struct BoxedSlot {
 class FASTDISPATCH_API OpImpl final : public OpHeader {
  public:
   /// Throws SchemaError unless the schema can define an op.
-  OpImpl(Schema schema, TagSet tags, Origin origin);
+  OpImpl(Schema parsed, TagSet tags, Origin origin);
   ~OpImpl() override;
 
   /// The handle that kernels get. It holds no count.

@@ -148,7 +148,8 @@ Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* argument
   push_arguments(op, arguments, stack);
   const auto run = [&] { return detail::run_boxed_step(*op.impl, step, stack, backend); };
   const auto run_without_gil = [&] {
-    const Stack kept = stack;  // so that the last count of an array is dropped with the GIL
+    // So that the last count of an array is dropped with the GIL.
+    const Stack kept = stack;  // NOLINT(performance-unnecessary-copy-initialization)
     const WithoutGil released;
     return run();
   };

@@ -72,7 +72,7 @@ Ref to_scalar(PyObject* value) {
 Ref to_list(PyObject* value, const Type& type, Word& keys) {
   if (!is_list_or_tuple(value)) {
     const bool may_repeat = type.fixed_size != 0 && PyIter_Check(value) == 0;
-    const Ref item = may_repeat ? convert(value, *type.element, keys) : Ref();
+    Ref item = may_repeat ? convert(value, *type.element, keys) : Ref();
     if (!item) return {};
     return build_tuple(static_cast<std::size_t>(type.fixed_size),
                        [&](std::size_t) { return item; });

@@ -8,6 +8,6 @@
 namespace fastdispatch::python {
 
 /// Returns null, or why the array has no DLPack view.
-const char* view_numpy_array(PyObject* array, detail::ArrayView& view);
+const char* view_numpy_array(PyObject* object, detail::ArrayView& view);
 
 }  // namespace fastdispatch::python

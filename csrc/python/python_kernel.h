@@ -9,7 +9,7 @@
 namespace fastdispatch::python {
 
 struct PythonKernel final : detail::Kernel {
-  PythonKernel(Ref function, Role role, std::vector<bool> takes = {});
+  PythonKernel(Ref callable, Role its_role, std::vector<bool> taken = {});
 
   /// The first parameter that it lacks and that is not at its default, or null.
   const Parameter* missed_parameter(const BoundCall& call) const;
