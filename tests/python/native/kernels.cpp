@@ -76,7 +76,8 @@ void fail(const std::string& kind) {
   if (kind == "RuntimeError") throw std::runtime_error("as asked");
   if (kind == "MemoryError") throw std::bad_alloc();
   if (kind == "not UTF-8") throw fd::ValueError("as asked \xff");
-  throw 42;  // NOLINT(hicpp-exception-baseclass): kernels can throw anything
+  throw 42;  // NOLINT(hicpp-exception-baseclass): kernels can throw anything  //
+             // NOLINT(bugprone-std-exception-baseclass)
 }
 
 template <class T>
