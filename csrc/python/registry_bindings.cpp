@@ -11,6 +11,7 @@
 #include "python/bindings.h"
 #include "python/call.h"
 #include "python/context.h"
+#include "python/convert.h"
 #include "python/python_kernel.h"
 #include "python/values.h"
 
@@ -89,7 +90,9 @@ py::object define_function(Schema schema, Word tag_bits, const Origin& origin, b
   for (const auto& [index, value] : defaults) {
     Argument& argument = schema.arguments.at(index.cast<std::size_t>());
     argument.default_value = box_default(value.ptr(), argument.type);
-    shape.defaults[index.cast<std::size_t>()] = Ref::share(value.ptr());
+    // Converted, so that `float x = 1` is still at its default once a layer has passed it on.
+    Word keys = 0;
+    shape.defaults[index.cast<std::size_t>()] = convert(value.ptr(), argument.type, keys);
   }
   detail::Definition definition = make_definition(std::move(schema), tag_bits, origin, takes_over);
   definition.body = make_python_kernel(body, Kernel::Role::Body, py::none(), false, origin);
@@ -185,11 +188,6 @@ void bind_registry(py::module_& module) {
   module.def("define", define);
   module.def("define_function", define_function);
   module.def("kernels_of", list_kernels);
-  module.def("shape_of", [](py::handle op) {
-    const Parameters& parameters = *op_from_python(op.ptr()).parameters;
-    return py::make_tuple(parameters.positional_only, parameters.var_args != parameters.count,
-                          parameters.var_kwargs != parameters.count);
-  });
   module.def("register_kernel", register_kernel);
   module.def("register_fallback", register_fallback);
   module.def("kernel_at", kernel_at);

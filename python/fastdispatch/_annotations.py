@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import sys
 from collections.abc import Sequence
 from types import FrameType, FunctionType, NoneType, UnionType
@@ -42,7 +43,15 @@ class SchemaType(NamedTuple):
         if self.is_list:
             item = SchemaType(self.base, self.has_optional_items)
             return isinstance(value, list | tuple) and all(map(item.fits, value))
-        return isinstance(value, _SCALARS.get(self.base, object))
+        if self.base not in _SCALARS:
+            return True
+        return isinstance(value, _SCALARS[self.base]) and _cpp_can_hold(value)
+
+
+def _cpp_can_hold(value: object) -> bool:
+    if isinstance(value, str):
+        return not any("\ud800" <= character <= "\udfff" for character in value)
+    return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
 ANY = SchemaType("Any")
@@ -139,12 +148,12 @@ def annotations_of(function: object, caller: FrameType) -> Annotations:
     """Return a mapper that resolves names in the scope that defined the function."""
     if not isinstance(function, FunctionType):
         module = sys.modules.get(getattr(function, "__module__", None) or "")
-        return Annotations(getattr(module, "__dict__", {}), caller.f_builtins)
+        return Annotations(getattr(module, "__dict__", {}), vars(builtins))
     type_parameters = {each.__name__: each for each in getattr(function, "__type_params__", ())}
     frames = enclosing_frames(function, caller).values()
     return Annotations(
         type_parameters,
         *map(locals_of, frames),
         function.__globals__,
-        function.__builtins__,
+        vars(builtins),
     )

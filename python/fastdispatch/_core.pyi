@@ -165,7 +165,6 @@ def define_function(
     var_kwargs: bool,
     /,
 ) -> Op[..., Any]: ...
-def shape_of(op: OpBase, /) -> tuple[int, bool, bool]: ...
 def kernels_of(
     op: OpBase, /
 ) -> list[
