@@ -93,9 +93,8 @@ TEST(Schema, EveryTruncationIsRefusedWithoutReadingPastTheEnd) {
       R"(ns::f.o(Tensor(a|b! -> *)[2]? x, a.B c, complex z=1e+5-2j, str s="\n\001") -> (int, ...))";
   EXPECT_EQ(error_of(text), "no error");
   for (std::size_t size = 0; size < text.size(); ++size) {
-    const std::vector<char> exact(
-        text.data(), text.data() + size);  // for the address sanitizer  //
-                                           // NOLINT(bugprone-suspicious-stringview-data-usage)
+    // No spare byte after it, for the address sanitizer.
+    const std::vector<char> exact(text.begin(), text.begin() + static_cast<std::ptrdiff_t>(size));
     EXPECT_TRUE(error_of({exact.data(), size}).starts_with("invalid schema at column")) << size;
   }
 }

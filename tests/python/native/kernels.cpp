@@ -76,8 +76,7 @@ void fail(const std::string& kind) {
   if (kind == "RuntimeError") throw std::runtime_error("as asked");
   if (kind == "MemoryError") throw std::bad_alloc();
   if (kind == "not UTF-8") throw fd::ValueError("as asked \xff");
-  throw 42;  // NOLINT(hicpp-exception-baseclass): kernels can throw anything  //
-             // NOLINT(bugprone-std-exception-baseclass)
+  throw 42;  // NOLINT(bugprone-std-exception-baseclass): kernels can throw anything
 }
 
 template <class T>
