@@ -10,6 +10,7 @@ from types import FrameType, FunctionType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NamedTuple, Union, get_args, get_origin
 
 from ._scope import Scope, locals_of
+from ._symbolic import SymBool, SymInt
 
 # The classes whose instances fit each scalar type.
 _SCALARS: dict[str, tuple[type, ...]] = {
@@ -18,6 +19,8 @@ _SCALARS: dict[str, tuple[type, ...]] = {
     "float": (float, int),
     "complex": (complex, float, int),
     "str": (str,),
+    "SymBool": (bool,),
+    "SymInt": (int,),
 }
 # An alias may refer to itself, and nothing this deep changes a schema type.
 _MAX_DEPTH = 16
@@ -75,7 +78,7 @@ class Annotations(Scope):
         annotation = self._plain(annotation)
         if annotation is Any or annotation is object:
             return ANY
-        if any(annotation is scalar for scalar in (bool, int, float, complex, str)):
+        if any(annotation is each for each in (bool, int, float, complex, str, SymBool, SymInt)):
             return SchemaType(annotation.__name__)
         origin, items = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Union or origin is UnionType:
@@ -102,6 +105,9 @@ class Annotations(Scope):
         types = [self.type_of(item, depth) for item in items if self._plain(item) is not NoneType]
         is_optional = len(types) < len(items) or any(each.is_optional for each in types)
         distinct = {each._replace(is_optional=False) for each in types}
+        for symbolic, plain in (("SymBool", "bool"), ("SymInt", "int")):
+            if SchemaType(symbolic) in distinct:
+                distinct.discard(SchemaType(plain))
         return (distinct.pop() if len(distinct) == 1 else TENSOR)._replace(is_optional=is_optional)
 
     def _plain(self, annotation: Any) -> Any:

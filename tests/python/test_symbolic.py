@@ -145,6 +145,18 @@ def test_a_mode_sees_a_symbol_and_a_cpp_kernel_its_value(define, native):
 def test_a_symbol_passes_through_a_cpp_layer_untouched(cpp, echo, namespace):
     op, size = echo("SymInt"), Size(3)
     cpp.add_fallback(namespace, "pass_on")
+    cpp.take_count()  # what earlier tests left
     with fd.include("tests.cpp"):
         assert op(size) is size
     assert (cpp.take_count(), size.guards) == (1, 0)
+
+
+def test_annotations_declare_symbolic_parameters(namespace):
+    @fd.op(name=f"{namespace}::sized")
+    def sized(n: fd.SymInt, m: int | fd.SymInt, flag: fd.SymBool, sizes: list[fd.SymInt]):
+        return n
+
+    types = [argument.type for argument in sized.schema.arguments]
+    assert types == ["SymInt", "SymInt", "SymBool", "SymInt[]"]
+    size = Size(3)
+    assert sized(size, 1, True, [size]) is size
