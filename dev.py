@@ -63,11 +63,10 @@ def setup(*groups: str) -> None:
     pip_install("fastdispatch", state, *flags, "-e", ".")
 
 
-def googletest_flags() -> list[str]:
-    """Point CMake at Debian's GoogleTest sources, unless it has to find or fetch its own."""
+def unpack_googletest() -> None:
+    """Put Debian's GoogleTest sources in the build folder, where there is apt."""
     sources = BUILD / "googletest"
-    installed = any(Path(prefix, "include/gtest").is_dir() for prefix in ("/usr", "/usr/local"))
-    if not sources.is_dir() and not installed and shutil.which("apt-get"):
+    if not sources.is_dir() and shutil.which("apt-get"):
         BUILD.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=BUILD) as name:
             # With package lists of its own, apt needs neither root nor an earlier update.
@@ -81,6 +80,13 @@ def googletest_flags() -> list[str]:
                 (folder / "usr/src/googletest").rename(sources)
             except subprocess.CalledProcessError:
                 print("apt gave no GoogleTest, so CMake will fetch it with git.", file=sys.stderr)
+
+
+def googletest_flags() -> list[str]:
+    """Point CMake at Debian's GoogleTest sources, unless it has to find or fetch its own."""
+    if not any(Path(prefix, "include/gtest").is_dir() for prefix in ("/usr", "/usr/local")):
+        unpack_googletest()
+    sources = BUILD / "googletest"
     return [f"-DFASTDISPATCH_GTEST_SOURCE={sources}"] if sources.is_dir() else []
 
 

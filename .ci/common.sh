@@ -7,9 +7,18 @@ stage=$(basename "$0")
 scratch=$(mktemp -d)
 export CMAKE_TOOLCHAIN_FILE=$root/.ci/settings.cmake
 
+apt_install() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+}
+
+# A stage that starts something redefines this.
+clean_up() { :; }
+
 finish() {
   local status=$? outcome=passed
   ((status == 0)) || outcome=FAILED
+  clean_up
   rm -rf "$scratch"
   echo "== $stage $outcome in $SECONDS s"
 }

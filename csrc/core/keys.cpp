@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "core/copies.h"
 #include "core/lock.h"
 #include "core/text.h"
 #include "fastdispatch/detail/table.h"
@@ -165,6 +166,7 @@ std::string_view Key::name() const noexcept { return detail::info_of(inside_).na
 int Key::priority() const noexcept { return detail::info_of(inside_).priority; }
 
 Key backend(std::string_view name, std::optional<int> priority) {
+  detail::require_first_copy();
   const std::lock_guard lock(detail::registry_mutex());
   detail::Keys& keys = detail::Keys::get();
   if (const Word word = keys.find(name)) return detail::check_existing(word, false, priority, {});
@@ -172,6 +174,7 @@ Key backend(std::string_view name, std::optional<int> priority) {
 }
 
 Key layer(std::string_view name, std::optional<int> priority, std::optional<bool> reentrant) {
+  detail::require_first_copy();
   const std::lock_guard lock(detail::registry_mutex());
   detail::Keys& keys = detail::Keys::get();
   if (const Word word = keys.find(name))
@@ -181,6 +184,7 @@ Key layer(std::string_view name, std::optional<int> priority, std::optional<bool
 }
 
 Key key(std::string_view name) {
+  detail::require_first_copy();
   const std::lock_guard lock(detail::registry_mutex());
   const detail::Keys& keys = detail::Keys::get();
   if (const Word word = keys.find(name)) return detail::Access::make<Key>(word);

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #endif
 
+#include "core/copies.h"
 #include "core/lock.h"
 #include "core/registry.h"
 #include "core/shared_object.h"
@@ -129,6 +130,7 @@ Opened open_collecting(const std::string& path, std::vector<Block*>& announced) 
 }
 
 void load(const std::string& path) {
+  require_first_copy();
   if (path.empty() || path.find('\0') != std::string::npos)
     throw RegistrationError("that is not a path");
   const std::lock_guard loading(*one_load_at_a_time);
@@ -148,7 +150,12 @@ void load(const std::string& path) {
       if (!block.is_registered) unregistered.push_back(&block);
     }
   }
-  if (!has_blocks) throw RegistrationError("it has no FASTDISPATCH_LIBRARY block");
+  if (!has_blocks) {
+    const std::string copies = describe_copies();
+    throw RegistrationError(copies.empty()
+                                ? "it has no FASTDISPATCH_LIBRARY block"
+                                : "it announced no FASTDISPATCH_LIBRARY block here, and " + copies);
+  }
   register_blocks(unregistered);
 }
 
@@ -181,6 +188,8 @@ void load_library(const std::string& path) {
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI
+
+bool fastdispatch_is_loading() noexcept { return fastdispatch::detail::being_loaded != nullptr; }
 
 bool fastdispatch_add_library(int abi_version, const char* name_space, void (*block)()) noexcept {
   namespace detail = fastdispatch::detail;

@@ -1,6 +1,7 @@
 #include "fastdispatch/op.h"
 
 #include "core/boxed_check.h"
+#include "core/copies.h"
 #include "core/registry.h"
 #include "core/report.h"
 #include "core/text.h"
@@ -113,6 +114,7 @@ void Registration::remove() const {
 }
 
 Op op(std::string_view name) {
+  detail::require_first_copy();
   const detail::OpPtr found = detail::find_op(name);
   if (!found) throw LookupError(detail::no_such_op(name));
   return found->handle();

@@ -4,6 +4,7 @@
 #include <functional>
 #include <unordered_set>
 
+#include "core/copies.h"
 #include "core/dispatch_table.h"
 #include "core/hazards.h"
 #include "core/keys.h"
@@ -255,6 +256,7 @@ class Transaction {
 }  // namespace
 
 void commit(const Batch& batch) {
+  require_first_copy();
   Transaction transaction;
   for (const Definition& definition : batch.definitions) transaction.define(definition);
   for (const Addition& addition : batch.additions) transaction.add(addition);

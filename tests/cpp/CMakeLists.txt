@@ -56,6 +56,21 @@ add_kernel_library(rival rival)
 add_kernel_library(early early)
 add_kernel_library(other_abi other_abi FASTDISPATCH_ABI_VERSION=9999)
 
+# A second copy of the library under another name, and a kernel library that links it.
+add_library(fastdispatch_copy SHARED $<TARGET_OBJECTS:fastdispatch>)
+target_link_libraries(fastdispatch_copy PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(fastdispatch_copy PRIVATE $<TARGET_PROPERTY:fastdispatch,LINK_OPTIONS>)
+set_target_properties(fastdispatch_copy PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(bundled MODULE libraries/bundled.cpp)
+target_link_libraries(bundled PRIVATE fastdispatch_copy)
+target_compile_features(bundled PRIVATE cxx_std_20)
+target_include_directories(bundled PRIVATE ${PROJECT_SOURCE_DIR}/csrc/include)
+target_compile_definitions(bundled PRIVATE
+  $<TARGET_PROPERTY:fastdispatch,INTERFACE_COMPILE_DEFINITIONS>)
+add_dependencies(core_test bundled)
+list(APPEND libraries bundled)
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Only here can a library be linked against symbols that this version does not have.
   add_kernel_library(other_abi_symbols rival FASTDISPATCH_ABI_VERSION=9999)

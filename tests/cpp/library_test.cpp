@@ -16,6 +16,7 @@ extern const char* const linked;
 extern const char* const plugin;
 extern const char* const rival;
 extern const char* const early;
+extern const char* const bundled;
 extern const char* const other_abi;
 extern const char* const other_abi_symbols;
 }  // namespace path_of
@@ -78,6 +79,19 @@ TEST(Library, AnotherAbiIsRefusedWithBothVersions) {
 #if defined(__linux__)
   EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::other_abi_symbols), "version 9999",
                ours);
+#endif
+}
+
+TEST(Library, OneThatBundlesASecondCopyIsRefusedOrUsesTheFirst) {
+#if defined(_WIN32)
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::bundled), "two copies",
+               file_name(path_of::fastdispatch), "fastdispatch_copy");
+  EXPECT_THROW(fd::op("bundled::own"), fd::LookupError);
+#else
+  // This program's copy is in the global scope, so the loader binds the library to it.
+  fd::load_library(path_of::bundled);
+  EXPECT_EQ(fd::op("bundled::own").name(), "bundled::own");
+  EXPECT_TRUE(fd::key("bundled.layer").is_layer());
 #endif
 }
 
