@@ -50,7 +50,8 @@ install(TARGETS fastdispatch EXPORT fastdispatch
 install(DIRECTORY csrc/include/ DESTINATION include PATTERN .clang-* EXCLUDE)
 install(EXPORT fastdispatch NAMESPACE fastdispatch:: FILE fastdispatchTargets.cmake
   DESTINATION lib/cmake/fastdispatch)
-install(FILES cmake/fastdispatchConfig.cmake ${PROJECT_BINARY_DIR}/fastdispatchConfigVersion.cmake
+install(FILES cmake/fastdispatchConfig.cmake cmake/fastdispatchAddOps.cmake
+  ${PROJECT_BINARY_DIR}/fastdispatchConfigVersion.cmake
   DESTINATION lib/cmake/fastdispatch)
 
 if(FASTDISPATCH_PYTHON)

@@ -21,6 +21,15 @@ def _show(parser: argparse.ArgumentParser, name: str) -> None:
     print(table_of_module(module))
 
 
+def _generate(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    from ._gen import GeneratorError, generate
+
+    try:
+        generate(options.yaml, options.namespace, options.out, options.shards, options.library)
+    except GeneratorError as error:
+        parser.exit(1, f"{error}\n")
+
+
 def _main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="fastdispatch")
     parser.add_argument("--version", action="version", version=__version__)
@@ -30,10 +39,22 @@ def _main(argv: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command")
     show = commands.add_parser("show", help="tabulate a module's ops against keys")
     show.add_argument("module", help="the module or package to import")
+    gen = commands.add_parser("gen", help="generate C++ and Python bindings from a YAML file")
+    gen.add_argument("yaml", type=Path, help="the file that lists the ops")
+    gen.add_argument("--namespace", required=True, help="of the ops, and of the C++ code")
+    gen.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to fill")
+    gen.add_argument(
+        "--shards", type=int, default=1, metavar="N", help="how many .cpp files share the ops (1)"
+    )
+    gen.add_argument(
+        "--library", metavar="FILE", help="the library beside the Python module, for it to load"
+    )
 
     options = parser.parse_args(argv)
     if options.command == "show":
         _show(show, options.module)
+    elif options.command == "gen":
+        _generate(gen, options)
     elif options.cmake_dir:
         # An editable install keeps the built files beside _core, not beside this file.
         print(Path(_core.__file__).parent / "lib" / "cmake" / "fastdispatch")

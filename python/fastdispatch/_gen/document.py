@@ -1,0 +1,116 @@
+"""YAML as a tree of text, in which every node knows its line.
+
+Nothing is converted, so a kernel called ``no`` or a key called ``1.0`` stays what was typed.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from .model import GeneratorError, Place
+
+_KINDS = {"scalar": "text", "sequence": "a list", "mapping": "a mapping"}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_QUOTING_HINT = "Hint: Indent with spaces, and put a schema that holds ': ' or ' #' in quotes."
+
+
+@dataclass(frozen=True)
+class Node:
+    _node: Any
+    _path: Path
+
+    @property
+    def place(self) -> Place:
+        return Place(self._path, self._node.start_mark.line + 1)
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self._node.id == "scalar")
+
+    @property
+    def is_blank(self) -> bool:
+        return self.is_text and self._node.tag == "tag:yaml.org,2002:null"
+
+    def _value(self, kind: str, what: str) -> Any:
+        if self._node.id != kind or self.is_blank:
+            found = "empty" if self.is_blank else _KINDS[self._node.id]
+            raise self.place.error(f"{what} must be {_KINDS[kind]}, but it is {found}")
+        return self._node.value
+
+    def text(self, what: str) -> str:
+        return str(self._value("scalar", what)).strip()
+
+    def flag(self, what: str) -> bool:
+        text = self.text(what)
+        if text.lower() not in _FLAGS:
+            raise self.place.error(f"{what} must be true or false, not {text!r}")
+        return _FLAGS[text.lower()]
+
+    def items(self, what: str) -> list[Node]:
+        return [Node(item, self._path) for item in self._value("sequence", what)]
+
+    def pairs(self, what: str) -> list[tuple[Node, Node]]:
+        pairs = self._value("mapping", what)
+        return [(Node(key, self._path), Node(value, self._path)) for key, value in pairs]
+
+    def fields(
+        self, what: str, known: Collection[str], ignored: Collection[str] = ()
+    ) -> dict[str, Node]:
+        """The fields of a mapping that are in ``known`` and have a value."""
+        found: dict[str, Node] = {}
+        for key, value in self.pairs(what):
+            name = key.text("a field's name")
+            if name in found:
+                raise key.place.error(f"{what} has the field {name!r} twice")
+            if name not in known and name not in ignored:
+                close = get_close_matches(name.lower(), known, n=1)
+                hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
+                raise key.place.error(f"{what} has the unknown field {name!r}. {hint}")
+            found[name] = value
+        return {name: node for name, node in found.items() if name in known and not node.is_blank}
+
+
+def _decode(path: Path) -> str:
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if is_wide else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Place(path, line).error("this is not UTF-8 text. Save the file as UTF-8.") from None
+    # Text pasted from a web page is indented with no-break spaces.
+    return re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+
+
+def load(path: Path) -> Node | None:
+    """The file's one document, or ``None`` if it is empty."""
+    try:
+        import yaml  # type: ignore[import-untyped, unused-ignore]
+    except ImportError:
+        raise GeneratorError(
+            'the generator needs PyYAML: pip install "fastdispatch[gen]"'
+        ) from None
+
+    text = _decode(path)
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        cause = ", ".join(filter(None, [error.context, error.problem]))
+        mark, opened = error.problem_mark, error.context_mark
+        if opened and opened.line != mark.line:
+            cause += f" (it starts on line {opened.line + 1})"
+        raise Place(path, mark.line + 1).error(f"invalid YAML: {cause}\n{_QUOTING_HINT}") from None
+    except yaml.reader.ReaderError as error:
+        place = Place(path, text.count("\n", 0, error.position) + 1)
+        raise place.error(f"YAML does not allow the character U+{error.character:04X}") from None
+    except RecursionError:
+        raise Place(path, 1).error("the YAML is nested too deeply") from None
+    node = Node(root, path)
+    return None if root is None or node.is_blank else node
