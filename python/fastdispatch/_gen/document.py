@@ -17,6 +17,7 @@ from .model import GeneratorError, Place
 
 _KINDS = {"scalar": "text", "sequence": "a list", "mapping": "a mapping"}
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LINE_START = re.compile(r"^[- \xa0]*([\w.][\w., \xa0]*:[ \xa0]*)?", re.MULTILINE)
 _QUOTING_HINT = "Hint: Indent with spaces, and put a schema that holds ': ' or ' #' in quotes."
 
 
@@ -85,8 +86,8 @@ def _decode(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Place(path, line).error("this is not UTF-8 text. Save the file as UTF-8.") from None
-    # Text pasted from a web page is indented with no-break spaces.
-    return re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    return _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
 
 
 def load(path: Path) -> Node | None:

@@ -31,7 +31,8 @@ def _fd_op(
 ) -> _fd_typing.Callable[
     [_fd_typing.Callable[_fd_parameters, _fd_result]], _fd_package.Op[_fd_parameters, _fd_result]
 ]:
-    return lambda signature: _fd_package.ops[name]
+    op: _fd_typing.Any = _fd_package.ops[name]
+    return lambda signature: op
 '''
 
 _ANY = "_fd_typing.Any"

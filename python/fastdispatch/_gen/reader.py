@@ -1,6 +1,7 @@
 """Reads and checks the entries of a YAML file."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from .._core import Schema, SchemaError, parse_schema
@@ -14,6 +15,7 @@ _PYTORCH_FIELDS = """
     manual_kernel_registration precomputed python_module structured structured_delegate
     structured_inherits ufunc_inner_loop use_const_ref_for_mutable_tensors variants
 """.split()  # noqa: SIM905
+_STANDARD_TAGS = ("pointwise", "inplace_view", "view_copy", "nondeterministic")
 
 
 def _schema(node: Node, namespace: str) -> Schema:
@@ -37,6 +39,16 @@ def _names(node: Node, what: str) -> list[str]:
                 raise item.place.error(f"{name!r} is not a {what}. Put commas between names.")
             found.append(name)
     return found
+
+
+def _tags(node: Node) -> tuple[str, ...]:
+    tags = _names(node, "tag")
+    for tag in tags:
+        # Any name makes a tag, so a slip would quietly lose the standard one's meaning.
+        meant = unicodedata.normalize("NFKC", tag).lower().strip(".;").replace("-", "_")
+        if meant != tag and meant in _STANDARD_TAGS:
+            raise node.place.error(f"the tag {tag!r} must be spelled {meant!r}")
+    return tuple(sorted(set(tags)))
 
 
 def _kernel(key: str, node: Node) -> Kernel:
@@ -69,9 +81,9 @@ def _entry(node: Node, namespace: str) -> Entry:
     if "func" not in fields:
         raise node.place.error("an entry needs the field 'func', with the op's schema")
     schema = _schema(fields["func"], namespace)
-    tags = _names(fields["tags"], "tag") if "tags" in fields else []
+    tags = _tags(fields["tags"]) if "tags" in fields else ()
     kernels = _kernels(fields["dispatch"]) if "dispatch" in fields else ()
-    return Entry(schema, tuple(sorted(set(tags))), kernels, fields["func"].place)
+    return Entry(schema, tags, kernels, fields["func"].place)
 
 
 def read_ops(path: Path, namespace: str) -> list[Entry]:
