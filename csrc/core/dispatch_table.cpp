@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/keys.h"
+#include "core/op_impl.h"
 #include "core/python_hooks.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -51,6 +52,17 @@ const std::shared_ptr<Kernel>& hook_kernel() {
   return kernel;
 }
 
+/// Stands in for a kernel that releases the GIL. Its step has no typed entry, so that every kind of
+/// call comes through here and no other kernel pays for a test.
+bool run_releasing_gil(const Op& op, Stack& stack, const Step& step, Word backend) {
+  const Entry& entry = *entry_for(*step.kernel, impl_of(op).signature);
+  Step real = step;
+  real.typed = entry.typed;
+  real.boxed = entry.boxed;
+  const PythonHooks* const hooks = python_hooks.load();
+  return (hooks != nullptr ? hooks->run_without_gil : real.boxed)(op, stack, real, backend);
+}
+
 /// Ends the chain, and fills in the links and indices from the last step to the first.
 void link(OwnedTable& table) {
   std::vector<Step>& steps = table.step_storage;
@@ -84,13 +96,13 @@ Step make_step(const Kernel& kernel, std::string_view signature) {
   const Entry& entry = *entry_for(kernel, signature);
   const Stage stage = stage_of(kernel);
   const bool turns_off = stage == Stage::Layers && !info_of(kernel.key).reentrant;
-  return {.typed = entry.typed,
+  return {.typed = kernel.releases_gil ? nullptr : entry.typed,
           .python = kernel.role == Role::Body ? nullptr : kernel.python,
           .body = kernel.role == Role::Body ? kernel.python : nullptr,
           .gate = stage < Stage::Backends ? kernel.key : 0,
           .turns_off = turns_off ? kernel.key : 0,
           .backend = stage == Stage::Backends ? kernel.key : kernel.backend,
-          .boxed = entry.boxed,
+          .boxed = kernel.releases_gil ? run_releasing_gil : entry.boxed,
           .kernel = &kernel};
 }
 

@@ -10,6 +10,7 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 struct PythonHooks {
   void (*sync_state)();
   BoxedFunction run_step;  // that of the modes, or that of the wrappers
+  BoxedFunction run_without_gil;
 };
 
 /// Null until the module is imported.

@@ -5,6 +5,7 @@
 #include <limits>
 #include <new>
 
+#include "core/array_error.h"
 #include "core/text.h"
 #include "fastdispatch/errors.h"
 
@@ -74,9 +75,10 @@ std::size_t checked_bytes(Sizes shape, DLDataType dtype) {
 void require_cpu(const TensorImpl& tensor, const char* use) {
   const DLDevice device = tensor.view().dl.device;
   if (device.device_type == kDLCPU) return;
-  throw BufferError(concat(use, " is for CPU memory, but this ", tensor.type_name(),
-                           " is on DLPack device type ", static_cast<int>(device.device_type),
-                           ". Use dl_tensor()."));
+  throw ArrayError<BufferError>(
+      tensor.python_object,
+      concat(use, " is for CPU memory, but this ", tensor.type_name(), " is on DLPack device type ",
+             static_cast<int>(device.device_type), ". Use dl_tensor()."));
 }
 
 }  // namespace
@@ -89,14 +91,17 @@ void throw_bad_access(const TensorImpl& tensor, DLDataType wanted) {
   const ArrayView& view = tensor.view();
   require_cpu(tensor, "data()");
   if (!same_dtype(view.dl.dtype, wanted)) {
-    throw TypeError(concat("this ", tensor.type_name(), " holds ", dtype_name(view.dl.dtype),
-                           ", not ", dtype_name(wanted)));
+    throw ArrayError<TypeError>(tensor.python_object,
+                                concat("this ", tensor.type_name(), " holds ",
+                                       dtype_name(view.dl.dtype), ", not ", dtype_name(wanted)));
   }
   const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(view.dl.data) + view.dl.byte_offset;
   const unsigned alignment = wanted.bits / (wanted.code == kDLComplex ? 16U : 8U);
-  throw BufferError(concat("this ", tensor.type_name(),
-                           first % alignment != 0 ? " is not aligned; pass a copy"
-                                                  : " is read-only, and cannot be written"));
+  throw ArrayError<BufferError>(
+      tensor.python_object,
+      concat("this ", tensor.type_name(),
+             first % alignment != 0 ? " is not aligned; pass a copy"
+                                    : " is read-only, and cannot be written"));
 }
 
 Tensor wrap_memory(const void* data, DLDataType dtype, bool read_only, Sizes shape, Sizes strides,
@@ -112,6 +117,16 @@ Tensor wrap_memory(const void* data, DLDataType dtype, bool read_only, Sizes sha
 }
 
 }  // namespace detail
+
+bool Tensor::can_view() const {
+  if (!inside_) return false;
+  try {
+    inside_->view();
+    return true;
+  } catch (const BufferError&) {
+    return false;
+  }
+}
 
 std::int64_t Tensor::numel() const {
   std::int64_t count = 1;

@@ -1,10 +1,14 @@
 #include "python/array_export.h"
 
+#include <algorithm>
+#include <atomic>
 #include <memory>
 #include <new>
 #include <type_traits>
 
-#include "fastdispatch/errors.h"
+#include "core/array_error.h"
+#include "python/foreign_view.h"
+#include "python/numpy_view.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -77,13 +81,65 @@ void deallocate_export(PyObject* self) noexcept {
   Py_DECREF(export_type);
 }
 
+Ref make_export(const Tensor& tensor) {
+  Ref object = Ref::checked(as_object(PyObject_New(ExportObject, export_type)));
+  new (&reinterpret_cast<ExportObject*>(object.get())->tensor) Tensor(tensor);
+  return object;
+}
+
+/// Whether the user gave the backend a from_dlpack, which then replaces our direct path.
+bool has_importer(std::string_view backend) {
+  static constinit Kept kept;
+  PyObject* const importers =
+      kept.get([] { return get_attribute(import_module("fastdispatch._classes"), "_importers"); });
+  return PyDict_Size(importers) != 0 && PyDict_Contains(importers, make_text(backend).get()) == 1;
+}
+
+/// Null if this torch has no exchange API.
+Ref make_torch_tensor(const Tensor& tensor) {
+  // torch would ignore the first, and abort on the second.
+  if (tensor.is_read_only() ||
+      std::ranges::any_of(tensor.strides(), [](auto n) { return n < 0; })) {
+    throw detail::ArrayError<BufferError>(
+        nullptr, "C++ made a read-only or reversed tensor, which torch cannot hold; return a copy");
+  }
+  static constinit FASTDISPATCH_GUARDED_BY_GIL const DLPackExchangeAPI* api = nullptr;
+  if (api == nullptr)
+    api = exchange_api_of(as_type(get_attribute(import_module("torch"), "Tensor").get()));
+  if (api == nullptr) return {};
+  // A consumer that fails may or may not have called the deleter, so this call is an owner too.
+  struct Lent : DLManagedTensorVersioned {
+    Tensor tensor;
+    std::atomic<int> owners{2};
+  };
+  auto lent = std::make_unique<Lent>();
+  lent->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  lent->tensor = tensor;
+  lent->dl_tensor = tensor.dl_tensor();
+  lent->deleter = [](DLManagedTensorVersioned* self) {
+    if (--static_cast<Lent*>(self)->owners == 0) delete static_cast<Lent*>(self);
+  };
+  void* made = nullptr;
+  if (api->managed_tensor_to_py_object_no_sync(lent.get(), &made) != 0 || made == nullptr)
+    throw_python_error();
+  Lent* const shared = lent.release();
+  shared->deleter(shared);
+  return Ref::steal(static_cast<PyObject*>(made));
+}
+
 }  // namespace
 
 Ref export_array(const Tensor& tensor, Word backend) {
-  const Ref object = Ref::checked(as_object(PyObject_New(ExportObject, export_type)));
-  new (&reinterpret_cast<ExportObject*>(object.get())->tensor) Tensor(tensor);
-  const Ref key = key_to_python(detail::Access::make<Key>(backend != 0 ? backend : detail::kNumpy));
-  return call(package.from_dlpack, key.get(), object.get());
+  const Key key = detail::Access::make<Key>(backend != 0 ? backend : detail::kNumpy);
+  const std::string_view name = key.name();
+  Ref array;
+  if (!has_importer(name)) {
+    if (name == "torch") array = make_torch_tensor(tensor);
+    if (name == "numpy" && tensor.device().device_type == kDLCPU)
+      array = make_numpy_array(detail::impl_of(tensor)->view(), make_export(tensor));
+  }
+  if (array) return array;
+  return call(package.from_dlpack, key_to_python(key).get(), make_export(tensor).get());
 }
 
 void add_export_type(PyObject* module) {

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "core/boxed_check.h"
 #include "fastdispatch/detail/pin.h"
 #include "python/call_report.h"
 #include "python/context.h"
+#include "python/cpp_step.h"
 #include "python/python_kernel.h"
-#include "python/values.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -141,20 +140,6 @@ PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound,
                         parameters.keywords.get()};
   return dispatch(op, start,
                   {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
-}
-
-Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend) {
-  Stack stack;
-  push_arguments(op, arguments, stack);
-  const auto run = [&] { return detail::run_boxed_step(*op.impl, step, stack, backend); };
-  const auto run_without_gil = [&] {
-    // So that the last count of an array is dropped with the GIL.
-    const Stack kept = stack;  // NOLINT(performance-unnecessary-copy-initialization)
-    const WithoutGil released;
-    return run();
-  };
-  const bool handled = step.kernel->releases_gil ? run_without_gil() : run();
-  return handled ? read_results(stack, backend) : Ref::share(Py_NotImplemented);
 }
 
 }  // namespace fastdispatch::python

@@ -14,8 +14,4 @@ PyObject* call_below(PyObject* below, PyObject* const* values, std::size_t count
 /// Runs the chain for arguments that are already bound. Returns null if a kernel raised.
 PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound, const Given& given);
 
-/// Runs one C++ kernel. Returns NotImplemented if it declines.
-Ref run_cpp_step(const OpObject& op, const detail::Step& step, PyObject* const* arguments,
-                 Word backend);
-
 }  // namespace fastdispatch::python

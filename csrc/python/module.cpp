@@ -7,6 +7,7 @@
 #include "python/call_key.h"
 #include "python/call_report.h"
 #include "python/context.h"
+#include "python/cpp_step.h"
 #include "python/guard_object.h"
 #include "python/look_ups.h"
 #include "python/op_object.h"
@@ -73,7 +74,7 @@ void connect(const py::kwargs& parts) {
   package.from_dlpack = take("from_dlpack");
   // Before 3.12 a class written in Python does not inherit this.
   as_type(package.op_class)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-  static constexpr detail::PythonHooks kHooks{sync_state, run_from_cpp};
+  static constexpr detail::PythonHooks kHooks{sync_state, run_from_cpp, run_without_gil};
   detail::python_hooks = &kHooks;
 }
 

@@ -1,13 +1,15 @@
-// Reads an ndarray's fields directly, which needs neither NumPy's headers nor a call into it.
+// Reads and makes ndarrays through NumPy's stable ABI, which needs none of its headers.
 #pragma once
 
-#include <Python.h>
-
 #include "fastdispatch/detail/tensor_impl.h"
+#include "python/ref.h"
 
 namespace fastdispatch::python {
 
 /// Returns null, or why the array has no DLPack view.
 const char* view_numpy_array(PyObject* object, detail::ArrayView& view);
+
+/// An ndarray over CPU memory that `owner` keeps alive, or null if NumPy lacks the dtype.
+Ref make_numpy_array(const detail::ArrayView& view, Ref owner);
 
 }  // namespace fastdispatch::python

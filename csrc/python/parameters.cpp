@@ -49,6 +49,7 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
   for (const Argument& argument : schema.arguments) {
     list.push_back(make_parameter(argument));
     if (!argument.kwarg_only) ++first_keyword;
+    writes = writes || argument.is_write;
   }
   positional = first_keyword;
   if (function != nullptr) {

@@ -63,6 +63,7 @@ struct Parameters {
   std::size_t var_args = count;  // these two are `count` if there is none
   std::size_t var_kwargs = count;
   bool is_variadic = false;
+  bool writes = false;
   bool from_function = false;  // then the schema says nothing of aliasing
   Ref keywords;                // a tuple of the keyword-only names, or null
 };

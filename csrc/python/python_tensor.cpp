@@ -1,12 +1,13 @@
 #include "python/python_tensor.h"
 
 #include <array>
+#include <mutex>
 #include <new>
 
-#include "core/text.h"
-#include "fastdispatch/errors.h"
 #include "python/class_traits.h"
+#include "python/foreign_view.h"
 #include "python/numpy_view.h"
+#include "python/torch_tensor.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -16,7 +17,7 @@ class PythonTensor final : public detail::TensorImpl {
   PythonTensor(PyObject* object, Word keys, Traits traits) noexcept
       : TensorImpl(keys, Py_NewRef(object)) {
     // This is so cheap that doing it now beats checking for the GIL later.
-    if ((traits & kNumpyArray) != 0 && view_numpy_array(object, view_) == nullptr)
+    if ((traits & kNumpyArray) != 0 && is_declared() && view_numpy_array(object, view_) == nullptr)
       has_view.store(true, std::memory_order_relaxed);
   }
 
@@ -25,19 +26,45 @@ class PythonTensor final : public detail::TensorImpl {
     return type_name_of(object());
   }
 
+  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
+
  private:
   PyObject* object() const noexcept { return static_cast<PyObject*>(python_object); }
+  bool is_declared() const noexcept { return (keys & detail::kBackendMask) != 0; }
 
   void make_view() const override {
     const WithGil gil;
-    detail::ArrayView unused;
-    const char* const problem =
-        (traits_of(object()) & kNumpyArray) != 0 ? view_numpy_array(object(), unused) : nullptr;
-    throw BufferError(detail::concat("C++ cannot read this ", type_name_of(object()), ": ",
-                                     problem != nullptr ? problem : "it is not a NumPy array"));
+    // Python code may run and let another thread in, so the view is made aside. The first one
+    // stays.
+    detail::ArrayView made;
+    Ref keeper = find_view(made);
+#if defined(Py_GIL_DISABLED)
+    const std::scoped_lock lock(publishing_);
+#endif
+    if (is_viewed()) return;
+    copy_view(made.dl, view_);
+    view_.read_only = made.read_only;
+    keeper_ = keeper.release();
+    has_view.store(true, std::memory_order_release);
+  }
+
+  Ref find_view(detail::ArrayView& view) const {
+    if ((traits_of(object()) & kNumpyArray) == 0) return view_foreign_array(object(), keys, view);
+    if (!is_declared()) {
+      refuse_view(object(),
+                  "a subclass of ndarray may hold a mask or units, which would be lost; pass "
+                  "numpy.asarray(x), or claim its class with fd.backend");
+    }
+    if (const char* problem = view_numpy_array(object(), view)) refuse_view(object(), problem);
+    return {};
   }
 
   void destroy() const noexcept override;
+
+  mutable PyObject* keeper_ = nullptr;  // the export that the view points into
+#if defined(Py_GIL_DISABLED)
+  mutable std::mutex publishing_;
+#endif
 };
 
 /// The memory of tensors that have gone, so that a call allocates nothing.
@@ -68,13 +95,16 @@ constinit FASTDISPATCH_GUARDED_BY_GIL Pool pool;
 
 void PythonTensor::destroy() const noexcept {
   PyObject* const held = object();
+  PyObject* const keeper = keeper_;
   void* const block = const_cast<PythonTensor*>(this);
   this->~PythonTensor();
   if (holds_gil()) [[likely]] {
     pool.give(block);
+    if (keeper != nullptr) decref(keeper);
     decref(held);
   } else {
     ::operator delete(block);
+    if (keeper != nullptr) decref_from_any_thread(keeper);
     decref_from_any_thread(held);
   }
 }
@@ -85,6 +115,14 @@ Tensor make_tensor(PyObject* object) {
   const Word keys = keys_of(object);
   const Traits traits = traits_of(object);
   return detail::Access::make<Tensor>(new (pool.take()) PythonTensor(object, keys, traits));
+}
+
+void mark_written(const Tensor& tensor) {
+  const detail::TensorImpl& impl = *detail::impl_of(tensor);
+  auto* const object = static_cast<PyObject*>(impl.python_object);
+  if (object != nullptr && static_cast<const PythonTensor&>(impl).is_viewed() &&
+      is_torch_class(Py_TYPE(object)))
+    bump_torch_version(object);
 }
 
 }  // namespace fastdispatch::python

@@ -78,6 +78,10 @@ void PythonError::restore() const noexcept {
                 PyException_GetTraceback(exception));
 }
 
+bool PythonError::is(PyObject* type) const noexcept {
+  return PyErr_GivenExceptionMatches(held_->exception.get(), type) != 0;
+}
+
 void throw_python_error() {
   if (PyErr_Occurred() == nullptr)
     PyErr_SetString(PyExc_SystemError, "a function failed without setting an exception");
@@ -107,6 +111,11 @@ Ref make_tuple(std::span<PyObject* const> items) {
   Py_ssize_t index = 0;
   for (PyObject* item : items) PyTuple_SET_ITEM(tuple.get(), index++, Py_NewRef(item));
   return tuple;
+}
+
+bool has_base_named(PyTypeObject* type, std::string_view name) noexcept {
+  while (type != nullptr && type->tp_name != name) type = type->tp_base;
+  return type != nullptr;
 }
 
 Ref find_attribute(PyObject* object, PyObject* name) {

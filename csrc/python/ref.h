@@ -21,6 +21,8 @@ class PythonError : public std::exception {
   PythonError();
   const char* what() const noexcept override;
   void restore() const noexcept;
+  /// Whether it is an instance of that class. The thread holds the GIL.
+  bool is(PyObject* type) const noexcept;
 
  private:
   struct Held;
@@ -79,6 +81,23 @@ class SharedRef {
 
  private:
   PyObject* object_;
+};
+
+/// An object made on first use and never released. A static's own guard could deadlock with the
+/// GIL.
+class Kept {
+ public:
+  template <class Make>
+  PyObject* get(const Make& make) {
+    PyObject* kept = object_.load(std::memory_order_acquire);
+    if (kept != nullptr) [[likely]]
+      return kept;
+    Ref made = make();
+    return object_.compare_exchange_strong(kept, made.get()) ? made.release() : kept;
+  }
+
+ private:
+  std::atomic<PyObject*> object_{nullptr};
 };
 
 /// The body of a function that Python calls. It returns a Ref or throws.
@@ -170,6 +189,15 @@ Ref call_method(PyObject* self, PyObject* name, Objects... arguments) {
   PyObject* vector[] = {self, arguments...};
   return Ref::checked(PyObject_VectorcallMethod(name, vector, 1 + sizeof...(Objects), nullptr));
 }
+
+inline Ref import_module(const char* name) { return Ref::checked(PyImport_ImportModule(name)); }
+
+inline Ref get_attribute(const Ref& object, const char* name) {
+  return Ref::checked(PyObject_GetAttrString(object.get(), name));
+}
+
+/// For a base written in C, whose name has its module in it. It imports nothing.
+bool has_base_named(PyTypeObject* type, std::string_view name) noexcept;
 
 /// Null if there is no such attribute. Every other error is thrown.
 Ref find_attribute(PyObject* object, PyObject* name);

@@ -10,6 +10,7 @@
 #include "fastdispatch/library.h"
 #include "python/bindings.h"
 #include "python/call.h"
+#include "python/cpp_step.h"
 #include "python/context.h"
 #include "python/convert.h"
 #include "python/python_kernel.h"

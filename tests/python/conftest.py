@@ -190,3 +190,10 @@ def cpp(library_path):
     """The ops of native/callers.cpp, through which C++ calls, guards and registers."""
     fd.load_library(library_path("callers"))
     return _Namespace("cpp")
+
+
+@pytest.fixture(scope="session")
+def kernels(library_path):
+    """The ops of native/arrays.cpp, which serve every kind of array."""
+    fd.load_library(library_path("arrays"))
+    return _Namespace("arrays")

@@ -60,6 +60,9 @@ class Tensor {
 
   KeySet keys() const { return detail::key_set_of(impl().keys); }
 
+  /// False where dl_tensor() would throw BufferError, so that a kernel can decline instead.
+  FASTDISPATCH_API bool can_view() const;
+
   /// The view, on any device. Its strides are never null.
   const DLTensor& dl_tensor() const { return impl().view().dl; }
 

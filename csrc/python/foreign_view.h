@@ -1,0 +1,24 @@
+// Views of arrays other than ndarrays: by DLPack's C exchange API, __dlpack__ or the buffer
+// protocol.
+#pragma once
+
+#include <string_view>
+
+#include "fastdispatch/detail/tensor_impl.h"
+#include "python/words.h"
+
+namespace fastdispatch::python {
+
+/// Fills `view`, and returns what must live as long as it does besides the object, if anything.
+/// Throws BufferError if there is no view. It may run Python code.
+Ref view_foreign_array(PyObject* object, Word keys, detail::ArrayView& view);
+
+[[noreturn]] FASTDISPATCH_COLD void refuse_view(PyObject* object, std::string_view reason);
+
+/// Copies the shape, and the strides or else row-major ones.
+void copy_view(const DLTensor& from, detail::ArrayView& view);
+
+/// Null unless the class has a table of our major version.
+const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type);
+
+}  // namespace fastdispatch::python

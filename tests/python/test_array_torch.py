@@ -1,0 +1,89 @@
+"""What a C++ kernel must not do to a torch tensor."""
+
+import warnings
+
+import pytest
+
+import fastdispatch as fd
+
+torch = pytest.importorskip("torch")
+
+
+def fake(x):
+    return torch._subclasses.FakeTensorMode().from_tensor(x)
+
+
+REFUSED = {
+    "leaf": (lambda x: x.requires_grad_(), "gradient"),
+    "result": (lambda x: x.requires_grad_() * 2, "gradient"),
+    "parameter": (torch.nn.Parameter, "gradient"),
+    "view of what later needs a gradient": (lambda x: (x[1:], x.requires_grad_())[0], "gradient"),
+    "conjugate": (lambda x: (x * 1j).conj(), "conjugate"),
+    "negative": (lambda x: (x * 1j).conj().imag, "negative"),
+    "sparse": (lambda x: x.to_sparse(), "sparse"),
+    "meta": (lambda x: x.to("meta"), "meta"),
+    "fake": (fake, "__torch_dispatch__"),
+    "zero": (lambda x: torch._efficientzerotensor(3)[1:], "no memory"),
+    "quantized": (lambda x: torch.quantize_per_tensor(x, 1.0, 0, torch.qint8), "dlpack"),
+}
+
+
+@pytest.mark.parametrize(("make", "reason"), REFUSED.values(), ids=REFUSED)
+def test_a_tensor_that_is_more_than_its_memory_is_refused(kernels, make, reason):
+    with warnings.catch_warnings(action="ignore"):
+        x = make(torch.ones(3))
+    with pytest.raises(BufferError, match=rf"arrays::copy\(\): argument 'x': .*{reason}.*\Z"):
+        kernels.copy(x)
+    with pytest.raises(fd.DispatchError):
+        kernels.if_viewable(x)
+
+
+def test_the_negative_bit_is_seen_in_inference_mode(kernels):
+    with torch.inference_mode(), pytest.raises(BufferError, match="negative"):
+        kernels.copy((torch.ones(1) * 1j).conj().imag)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forward_gradient_is_not_lost(kernels):
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(BufferError, match="forward-mode"):
+        kernels.copy(forward.make_dual(torch.ones(1), torch.ones(1)))
+
+
+def test_a_batched_tensor_is_refused(kernels):
+    with pytest.raises(BufferError, match="argument 'x'"):
+        torch.vmap(lambda x: kernels.copy(x))(torch.ones(2, 2))  # noqa: PLW0108
+
+
+def test_a_kernel_serves_as_the_forward_of_an_autograd_function(kernels):
+    class Copy(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: kernels.copy(x))
+        backward = staticmethod(lambda ctx, gradient: gradient)
+
+    x = torch.tensor([3.0], requires_grad=True)
+    (Copy.apply(x) ** 2).sum().backward()
+    assert x.grad.tolist() == [6]
+
+
+@pytest.mark.parametrize("layers", [(), ("tests.cpp",)])
+def test_autograd_notices_a_write(kernels, layers):
+    x = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * x).sum()
+    kernels.copy(x)
+    assert x._version == 0
+    with fd.include(*layers):
+        kernels.clear_first([x])
+    assert x.tolist() == [0, 1]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_constant_memory_is_not_handed_to_torch(kernels):
+    with pytest.raises(BufferError, match=r"constant_like.*read-only"):
+        kernels.constant_like(torch.ones(1))
+
+
+def test_a_dtype_that_torch_lacks_is_an_error(kernels):
+    x = pytest.importorskip("numpy").ones(1, pytest.importorskip("ml_dtypes").float8_e3m4)
+    with pytest.raises(RuntimeError, match="Unsupported"):
+        kernels.mixed([x], torch.ones(1), "")
