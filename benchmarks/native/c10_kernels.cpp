@@ -30,6 +30,10 @@ void pass_on(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
   op.redispatchBoxed(keys & kBelowLayer, stack);
 }
 
+std::int64_t add_first(const at::Tensor& a, const at::Tensor& b) {
+  return *a.const_data_ptr<std::int64_t>() + *b.const_data_ptr<std::int64_t>();
+}
+
 }  // namespace
 
 std::int64_t bench::take_fallback_count() { return std::exchange(fallback_count, 0); }
@@ -37,12 +41,14 @@ std::int64_t bench::take_fallback_count() { return std::exchange(fallback_count,
 TORCH_LIBRARY(native, lib) {
   lib.def("plain(Tensor a, Tensor b) -> int");
   lib.def("layered(Tensor a, Tensor b) -> int");
+  lib.def("add_first(Tensor a, Tensor b) -> int");
 }
 
 // TORCH_FN makes the kernel a compile-time constant, which is c10's fastest form.
 TORCH_LIBRARY_IMPL(native, CPU, lib) {
   lib.impl("plain", TORCH_FN(empty));
   lib.impl("layered", TORCH_FN(empty));
+  lib.impl("add_first", TORCH_FN(add_first));
 }
 
 TORCH_LIBRARY_IMPL(native, TESTING_ONLY_GenericMode, lib) {

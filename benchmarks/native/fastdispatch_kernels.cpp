@@ -34,6 +34,16 @@ std::int64_t add_first(const fd::Tensor& a, const fd::Tensor& b) {
   return *a.data<std::int64_t>() + *b.data<std::int64_t>();
 }
 
+fd::Tensor doubled(const fd::Tensor& x) {
+  fd::Tensor out = fd::empty_like(x);
+  const auto* in = x.data<double>();
+  auto* to = out.mutable_data<double>();
+  const std::int64_t size = x.shape()[0];
+  const std::int64_t stride = x.strides()[0];
+  for (std::int64_t i = 0; i < size; ++i) to[i] = 2 * in[i * stride];
+  return out;
+}
+
 }  // namespace
 
 std::int64_t bench::take_fallback_count() { return std::exchange(fallback_count, 0); }
@@ -51,4 +61,7 @@ FASTDISPATCH_LIBRARY(native, lib) {
   lib.define("add_first(Tensor a, Tensor b) -> int");
   lib.kernel<&choose>("choose", "default");
   lib.kernel<&add_first>("add_first", "numpy");
+  lib.kernel<&add_first>("add_first", "torch");
+  lib.define("doubled(Tensor x) -> Tensor");
+  lib.kernel<&doubled>("doubled", "numpy");
 }

@@ -1,5 +1,6 @@
 // The plain ways of doing things: a pybind11 function, pybind11 enums, and three techniques written
 // both with and without their trick. The loops return the sum of their results.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
 #include <cstdint>
@@ -13,6 +14,14 @@ namespace py = pybind11;
 namespace {
 
 std::int64_t choose(std::int64_t a, std::int64_t b, bool first) { return first ? a : b; }
+
+py::array_t<double> doubled(const py::array_t<double>& x) {
+  const auto in = x.unchecked<1>();
+  py::array_t<double> out(in.shape(0));
+  double* const to = out.mutable_data();
+  for (py::ssize_t i = 0; i < in.shape(0); ++i) to[i] = 2 * in(i);
+  return out;
+}
 
 enum class Tag : std::uint8_t { view_copy, nondeterministic, pointwise };
 
@@ -77,6 +86,7 @@ std::int64_t two_probes(const std::string& name, std::int64_t n) {
 
 PYBIND11_MODULE(plain_pybind11, module) {
   module.def("choose", &choose);  // With no named arguments, which is pybind11's fastest form.
+  module.def("doubled", &doubled);
 
   py::enum_<Tag>(module, "Tag")
       .value("view_copy", Tag::view_copy)

@@ -1,11 +1,12 @@
-"""From Python to a C++ kernel. No side releases the GIL."""
+"""From Python to a C++ kernel. No side releases the GIL, but for torch.ops, which always does."""
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from harness import native
 from harness.catalog import NO_SLOWER, Group, faster
-from harness.timing import Bench, Measurement, Side, expression
+from harness.timing import Bench, Measurement, Side, expression, statement
 
 GROUP = Group("Python to C++", position=20, charted=True)
 
@@ -23,19 +24,58 @@ def loaded_op(name: str) -> Callable[..., object]:
 def scalars(bench: Bench) -> Measurement:
     ours = loaded_op("native::choose")
     peer = native.extension("plain_pybind11").choose
-    return bench.race(*(expression("f(3, 4, True)", 3, f=f) for f in (ours, peer)))
+    return bench.race(
+        expression("f(3, 4, True)", 3, f=ours), expression("f(3, 4, True)", 3, f=peer)
+    )
+
+
+def tvm_add_first() -> Any:
+    import tvm_ffi
+
+    peer = tvm_ffi.load_module(str(native.library("tvm_ffi_kernels")))["add_first"]
+    peer.release_gil = False
+    return peer
+
+
+def race_add_first(bench: Bench, xp: Any, peer: Callable[..., object]) -> Measurement:
+    def side(function: Callable[..., object]) -> Side:
+        a, b = xp.full((4,), 3, dtype=xp.int64), xp.full((4,), 4, dtype=xp.int64)
+        return expression("f(a, b)", 7, f=function, a=a, b=b)
+
+    return bench.race(side(loaded_op("native::add_first")), side(peer))
 
 
 @GROUP.row("Two arrays, data read", "tvm-ffi", faster(4))
 def arrays(bench: Bench) -> Measurement:
     import numpy as np
-    import tvm_ffi
+
+    return race_add_first(bench, np, tvm_add_first())
+
+
+@GROUP.row("Two torch tensors, data read", "tvm-ffi", NO_SLOWER)
+def torch_tensors(bench: Bench) -> Measurement:
+    import torch
+
+    return race_add_first(bench, torch, tvm_add_first())
+
+
+@GROUP.row("Two torch tensors, data read", "torch.ops", faster(5))
+def torch_ops(bench: Bench) -> Measurement:
+    import torch
+
+    ops: Any = torch.ops
+    ops.load_library(str(native.library("c10_kernels")))
+    # Naming the overload is the fastest form.
+    return race_add_first(bench, torch, ops.native.add_first.default)
+
+
+@GROUP.row("One array in, a new one out", "plain pybind11", NO_SLOWER)
+def new_array(bench: Bench) -> Measurement:
+    import numpy as np
 
     def side(function: Callable[..., object]) -> Side:
-        a, b = np.full(4, 3, np.int64), np.full(4, 4, np.int64)
-        return expression("f(a, b)", 7, f=function, a=a, b=b)
+        check = "type(y) is type(x) and y.tolist() == [0, 2, 4, 6]"
+        return statement("y = f(x)", check, f=function, x=np.arange(4.0))
 
-    module = tvm_ffi.load_module(str(native.library("tvm_ffi_kernels")))
-    peer = module["add_first"]
-    peer.release_gil = False
-    return bench.race(side(loaded_op("native::add_first")), side(peer))
+    peer = native.extension("plain_pybind11").doubled
+    return bench.race(side(loaded_op("native::doubled")), side(peer))
