@@ -3,6 +3,7 @@
 Both sides of a row do the same work in the same run. They take turns at short rounds, and the best
 round of each counts. A loop's overhead is the same on both sides, and is never subtracted.
 An unmet target is reported; only a row that fails, as on a wrong result, gives exit status 1.
+The row that compiles generated code takes minutes, and runs only when --only picks it.
 
 To add rows, put a module with a GROUP in rows/.
 """
@@ -51,6 +52,8 @@ def main() -> int:
 
     wanted = [text.lower() for text in options.only or [""]]
     rows = [row for row in all_rows() if any(text in row.label.lower() for text in wanted)]
+    if not options.only and not options.list:
+        rows = [row for row in rows if not row.on_request]
     if not rows:
         parser.error(f"no row matches {' or '.join(options.only)}; --list names them")
     if options.chart and not any(row.charted for row in rows):

@@ -59,6 +59,7 @@ class Row:
     target: Target | None
     charted: bool
     measure: Measure
+    on_request: bool = False
 
     @property
     def label(self) -> str:
@@ -70,6 +71,7 @@ class Group:
     title: str
     position: int
     charted: bool = False
+    on_request: bool = False  # too slow to run unless --only asks for it
     rows: list[Row] = field(default_factory=list)
 
     def row(
@@ -79,7 +81,7 @@ class Group:
         charted = self.charted and target is not None and target.kind == "faster"
 
         def add(measure: Measure) -> Measure:
-            self.rows.append(Row(self.title, work, peer, target, charted, measure))
+            self.rows.append(Row(self.title, work, peer, target, charted, measure, self.on_request))
             return measure
 
         return add
