@@ -161,6 +161,7 @@ Ref view_by_protocol(PyObject* object, const Producer& producer, Word keys, Arra
 }
 
 Ref view_torch_tensor(PyObject* object, const Producer& producer, Word keys, ArrayView& view) {
+  find_torch_layout();
   if (!is_plain_torch_tensor(object)) {
     if (const std::string reason = torch_refusal(object); !reason.empty())
       refuse_view(object, reason);
@@ -193,6 +194,30 @@ Ref view_foreign_array(PyObject* object, Word keys, ArrayView& view) {
     const std::string_view text = error.what();
     refuse_view(object, text.substr(0, text.find('\n')));  // torch adds a C++ backtrace
   }
+}
+
+bool view_plain_torch_tensor(PyObject* object, ArrayView& view) {
+  const std::uint32_t version = version_of(Py_TYPE(object));
+  const Producer& producer = producers[version % producers.size()];
+  if (version == 0 || producer.version != version || !producer.is_torch || producer.api == nullptr)
+    return false;
+  const auto lend = producer.api->dltensor_from_py_object_no_sync;
+  if (lend == nullptr || !is_plain_torch_tensor(object)) return false;
+  if (lend(object, &view.dl) != 0) [[unlikely]] {
+    PyErr_Clear();
+    return false;
+  }
+  const std::int64_t* const shape = view.dl.shape;
+  const std::int64_t* const strides = view.dl.strides;
+  if (view.dl.data == nullptr || strides == nullptr) return false;
+  view.set_ndim(view.dl.ndim);
+  for (int i = 0; i < view.dl.ndim; ++i) {
+    if (strides[i] == 0) return false;
+    view.dl.shape[i] = shape[i];
+    view.dl.strides[i] = strides[i];
+  }
+  view.read_only = false;
+  return true;
 }
 
 void refuse_view(PyObject* object, std::string_view reason) {

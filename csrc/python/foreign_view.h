@@ -13,6 +13,10 @@ namespace fastdispatch::python {
 /// Throws BufferError if there is no view. It may run Python code.
 Ref view_foreign_array(PyObject* object, Word keys, detail::ArrayView& view);
 
+/// The short way for the commonest torch tensors. It runs no Python code, and so keeps the GIL.
+/// After false, ask view_foreign_array.
+bool view_plain_torch_tensor(PyObject* object, detail::ArrayView& view);
+
 [[noreturn]] FASTDISPATCH_COLD void refuse_view(PyObject* object, std::string_view reason);
 
 /// Copies the shape, and the strides or else row-major ones.

@@ -34,6 +34,15 @@ class PythonTensor final : public detail::TensorImpl {
 
   void make_view() const override {
     const WithGil gil;
+    if (is_viewed()) return;
+#if !defined(Py_GIL_DISABLED)
+    if (view_plain_torch_tensor(object(), view_))
+      return has_view.store(true, std::memory_order_release);
+#endif
+    make_any_view();
+  }
+
+  FASTDISPATCH_NOINLINE void make_any_view() const {
     // Python code may run and let another thread in, so the view is made aside. The first one
     // stays.
     detail::ArrayView made;

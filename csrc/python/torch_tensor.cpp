@@ -51,9 +51,11 @@ bool is_torch_class(PyTypeObject* type) noexcept {
          has_base_named(type, "torch._C._TensorBase");
 }
 
-bool is_plain_torch_tensor(PyObject* tensor) {
-  if (layout.state == Layout::State::Unknown) [[unlikely]]
-    find_layout();
+void find_torch_layout() {
+  if (layout.state == Layout::State::Unknown) find_layout();
+}
+
+bool is_plain_torch_tensor(PyObject* tensor) noexcept {
   if (layout.state != Layout::State::Found) return false;
   const auto* const impl = field_at<const void*>(tensor, layout.impl);
   return impl != nullptr && field_at<const void*>(impl, layout.autograd) == nullptr &&
