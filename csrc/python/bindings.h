@@ -11,6 +11,7 @@ namespace py = pybind11;
 
 void bind_keys(py::module_& module);
 void bind_registry(py::module_& module);
+void bind_replay(py::module_& module);
 
 inline py::object to_pybind(Ref object) {
   return py::reinterpret_steal<py::object>(object.release());

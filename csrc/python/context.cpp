@@ -181,6 +181,20 @@ void leave(PyObject* owner) {
   turn_off_again(state, revived);
 }
 
+Effect guards_since(PyObject* owner) {
+  const Ref entries = current_entries();
+  Effect sum;
+  for (const Entry* entry = as_entry(entries.get());
+       entry != nullptr && entry->owner != owner && !sum.replaces; entry = entry->outer) {
+    const Word settled = sum.included | sum.excluded | detail::kModes |
+                         ((sum.included & kBackendMask) != 0 ? kBackendMask : 0);
+    sum.included |= entry->effect.included & ~settled;
+    sum.excluded |= entry->effect.excluded & ~settled;
+    sum.replaces = entry->effect.replaces;
+  }
+  return sum;
+}
+
 Ref suspend(PyObject* owner) {
   ThreadState& state = synced_state();
   const Ref before = current_entries();

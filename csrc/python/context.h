@@ -16,6 +16,8 @@ struct Effect {
   Word included = 0;  // with kModes, the entry's owner is a mode
   Word excluded = 0;
   bool replaces = false;  // all the guards outside it
+
+  friend bool operator==(const Effect&, const Effect&) noexcept = default;
 };
 
 /// The thread and context whose guards were last copied. With the GIL it also spares each call the
@@ -70,6 +72,9 @@ void enter(PyObject* owner, const Effect& effect);
 
 /// Removes the innermost entry of `owner`, wherever it is.
 void leave(PyObject* owner);
+
+/// One guard that does what all those inside that entry do. Modes are left out.
+Effect guards_since(PyObject* owner);
 
 /// Takes that entry and all inside it out of the context, for `resume` to put back.
 Ref suspend(PyObject* owner);

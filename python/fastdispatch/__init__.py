@@ -2,6 +2,8 @@
 
 import atexit as _atexit
 import os as _os
+import typing as _typing
+from importlib import import_module as _import_module
 
 from . import _classes, _core, _decorate, _origin, _tags
 from ._classes import backend, backend_of, keys_of
@@ -28,14 +30,41 @@ from ._state import capture_state, disable, enable, local_keys
 from ._symbolic import SymBool, SymInt
 from ._tags import Tag
 
+# Imported on first use, so that importing the package stays quick.
+_LAZY = {
+    "Graph": "._trace.graph",
+    "GuardError": "._trace.steps",
+    "Node": "._trace.steps",
+    "trace": "._trace.tracer",
+}
+
+if _typing.TYPE_CHECKING:
+    from ._trace.graph import Graph
+    from ._trace.steps import GuardError, Node
+    from ._trace.tracer import trace
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = globals()[name] = getattr(_import_module(_LAZY[name], __name__), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Argument",
     "DispatchError",
+    "Graph",
+    "GuardError",
     "Key",
     "KeySet",
     "Mode",
+    "Node",
     "Op",
     "Registration",
     "RegistrationError",
@@ -64,6 +93,7 @@ __all__ = [
     "parse_schema",
     "resolution_callback",
     "return_and_correct_aliasing",
+    "trace",
 ]
 
 _core.connect(

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _core
 from ._keys import Key, KeySet, check_settings
-from ._symbolic import SymBool, SymInt
+from ._symbolic import SymBool, SymFloat, SymInt
 
 # Subclasses of these hold masks and units, which a kernel for plain arrays would drop.
 _CLAIMED_EXACTLY = ("numpy.ndarray", "numpy.memmap")
@@ -127,6 +127,7 @@ def classify(cls: type) -> int:
         _backend_traits(cls)
         | _core.WRAPPER * _has(cls, "__fastdispatch__")
         | _core.SYM_BOOL * (id(SymBool) in bases)
+        | _core.NUMPY_FLOAT * (id(SymFloat) in bases)  # both are read through __float__
         | _core.SYM_INT * (id(SymInt) in bases)
         | _core.SEQUENCE * (cls is list or cls is tuple)
         | _core.INSTANCE_KEYS * _has(cls, "__fastdispatch_keys__")

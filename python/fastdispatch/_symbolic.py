@@ -30,3 +30,9 @@ class SymInt:
 
     def __bool__(self) -> bool:
         return bool(self.guard())
+
+
+class SymFloat:
+    """For a trace's float results, which a ``float`` parameter reads through ``__float__``."""
+
+    __slots__ = ()

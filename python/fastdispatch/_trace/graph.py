@@ -1,0 +1,39 @@
+"""The result of a trace."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, final
+
+from .program import Program
+from .replay import Replay
+from .steps import Node
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+@final
+class Graph:
+    """The ops that a function called, in order. `trace` makes one, and it never changes."""
+
+    __module__ = "fastdispatch"
+
+    def __init__(self, program: Program, /) -> None:
+        self._program = program
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """One for each call."""
+        return tuple(step for step in self._program.steps if isinstance(step, Node))
+
+    @cached_property
+    def _run(self) -> Callable[[tuple[Any, ...]], Any]:
+        return Replay(self._program).run
+
+    def __call__(self, *args: Any) -> Any:
+        """Replay it, on arrays of any backend. A check that fails raises `GuardError`."""
+        return self._run(args)
+
+    def __repr__(self) -> str:
+        return f"<graph of {self._program.name}: {len(self.nodes)} nodes>"

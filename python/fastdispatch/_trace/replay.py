@@ -1,0 +1,109 @@
+"""Lowers a program to the calls that replay.cpp makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import Any, NoReturn
+
+from .. import _core
+from .checks import verify
+from .program import Program, names_of
+from .steps import Check, GuardError, Node, Value
+from .trees import children, is_branch, leaves, leaves_as_in, map_leaves, rebuild
+
+
+def _unpack(pattern: object, subject: str, tree: object) -> list[Any]:
+    found = leaves_as_in(pattern, tree)
+    if found is None:
+        was, now = (map_leaves(lambda _: ..., each) for each in (pattern, tree))
+        raise GuardError(f"{subject} is {now}, but was {was} in the trace".replace("Ellipsis", "_"))
+    return found
+
+
+def _refuse_non_array(name: str, given: object) -> NoReturn:
+    raise GuardError(f"{name} is of type {type(given).__name__}, but was an array in the trace")
+
+
+class Replay:
+    """A program, ready to run.
+
+    An operand is a register's index, or the complement of an index into ``objects``. Building a
+    list, taking a result apart and checking a value are calls like any other.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._objects: list[object] = []
+        self._calls: list[tuple[Any, ...]] = []
+        self._nodes: dict[int, Node] = {}
+        self._registers: dict[Value, int] = {}
+        self._next_register = len(program.inputs)
+        names = names_of(program)
+        for register, tree in enumerate(program.inputs):
+            self._receive(tree, register, program.parameters[register])
+            for value in program.arrays.intersection(leaves(tree)):
+                operands = [self._constant(names[value]), self._registers[value]]
+                self._call(_core.require_array, [*operands, self._constant(_refuse_non_array)])
+        for step in program.steps:
+            if isinstance(step, Check):
+                self._call(partial(verify, step, names[step.value]), [self._operand(step.value)])
+            else:
+                self._add_node(step)
+        result = self._operand(program.output)
+        self.run: Callable[[tuple[Any, ...]], Any] = partial(
+            _core.Replay(self._calls, len(program.inputs), result).run,
+            tuple(self._objects),
+            partial(_annotate, self._nodes),
+        )
+
+    def _constant(self, value: object) -> int:
+        self._objects.append(value)
+        return ~(len(self._objects) - 1)
+
+    def _call(
+        self,
+        fn: Callable[..., Any],
+        operands: list[int],
+        keywords: tuple[str, ...] = (),
+        guards: tuple[int, int, bool] = (0, 0, False),
+    ) -> int:
+        named = self._constant(keywords) if keywords else 0
+        self._calls.append((self._constant(fn), operands, named, *guards))
+        self._next_register += 1
+        return self._next_register - 1
+
+    def _operand(self, tree: Any) -> int:
+        if isinstance(tree, Value):
+            return self._registers[tree]
+        if not is_branch(tree):
+            return self._constant(tree)
+        operands = [self._operand(child) for child in children(tree)]
+        # A list or a dict is made anew each time, as the function made it.
+        if type(tree) not in (list, dict) and all(operand < 0 for operand in operands):
+            return self._constant(tree)
+        return self._call(partial(rebuild, tree), operands)
+
+    def _receive(self, pattern: Any, register: int, subject: str) -> None:
+        if isinstance(pattern, Value):
+            self._registers[pattern] = register
+            return
+        unpacked = self._call(partial(_unpack, pattern, subject), [register])
+        for index, value in enumerate(leaves(pattern)):
+            self._registers[value] = self._call(itemgetter(index), [unpacked])
+
+    def _add_node(self, node: Node) -> None:
+        operands = [self._operand(each) for each in (*node.args, *node.kwargs.values())]
+        first = len(self._calls)
+        guards = node._guards
+        words = (guards[0]._word, guards[1]._word, guards.replace) if guards else (0, 0, False)
+        register = self._call(node.op, operands, tuple(node.kwargs), words)
+        pattern = node if node._parts is None else node._parts
+        self._receive(pattern, register, f"the result of {node.op.name}")
+        self._nodes.update(dict.fromkeys(range(first, len(self._calls)), node))
+
+
+def _annotate(nodes: dict[int, Node], index: int, error: BaseException) -> None:
+    if index in nodes:
+        where = "and at:\n".join(nodes[index].stack_traces).rstrip()
+        error.add_note(f"In a replay of {nodes[index].op.name}, traced at:\n{where}")

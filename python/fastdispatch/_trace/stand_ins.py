@@ -1,0 +1,200 @@
+"""What a traced function gets in place of arrays and results."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._symbolic import SymBool, SymFloat, SymInt
+
+if TYPE_CHECKING:
+    from .._op import Op
+    from .steps import Aspect, Value
+    from .tracer import Tracer
+
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
+_COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
+
+
+class Traced:
+    """Belongs to one trace, and records there whatever is read from it."""
+
+    __slots__ = ()
+    _tracer: Tracer
+    _value: Value
+    _real: Any
+
+    def __init__(self, tracer: Tracer, value: Value, real: object) -> None:
+        self._tracer = tracer
+        self._value = value  # type: ignore[misc]
+        self._real = real  # type: ignore[misc]
+
+    def _read(self, aspect: Aspect) -> Any:
+        return self._tracer.check(self._value, aspect, self._real)
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return int(self._read("ndim"))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Only the dimensions that are read become checks."""
+        return Shape(Dimension(self, index) for index in range(self.ndim))
+
+    @property
+    def dtype(self) -> Any:
+        """The backend's own."""
+        self._read("dtype")
+        return self._real.dtype
+
+
+class StandIn(Traced):
+    """An array, or another object that can only go into ops."""
+
+    __slots__ = ("__weakref__", "_real", "_tracer", "_value")
+
+    @classmethod
+    def __fastdispatch__(cls, op: Op[..., Any], args: object, kwargs: object) -> NoReturn:
+        # Its trace's mode would have taken the call before any wrapper.
+        raise RuntimeError(
+            f"{op.name} got a stand-in outside its trace: that has ended, or runs in another "
+            "thread. Return the value from the traced function, and call the graph for real ones."
+        )
+
+    def _refuse(self, use: str) -> NoReturn:
+        self._tracer.require_running()
+        raise TypeError(
+            f"{use} cannot be traced: a stand-in can only go into ops and show its shape, ndim "
+            "and dtype. Make this step an op."
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or hasattr(Traced, name):  # then the real object lacks it
+            raise AttributeError(name)
+        self._refuse(f".{name}")
+
+    def __repr__(self) -> str:
+        return f"<stand-in for a {type(self._real).__name__}>"
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    def method(self: StandIn, /, *args: object, **kwargs: object) -> NoReturn:
+        self._refuse(f"__{name}__")
+
+    return method
+
+
+for _name in (
+    *_BINARY,
+    *(f"r{name}" for name in _BINARY),
+    *_COMPARISONS,
+    *"neg pos abs invert bool int float complex len iter contains getitem setitem".split(),  # noqa: SIM905
+    *"array array_ufunc array_function dlpack reduce_ex".split(),  # noqa: SIM905
+):
+    setattr(StandIn, f"__{_name}__", _refusing(_name))
+
+
+class _ActsAsItsGuard:
+    """Arithmetic on it, and comparing it, read its value."""
+
+    __slots__ = ()
+
+    def guard(self) -> Any:
+        raise NotImplementedError
+
+    def __format__(self, spec: str) -> str:
+        return format(self.guard(), spec)
+
+
+def _plain(value: object) -> Any:
+    return value.guard() if isinstance(value, _ActsAsItsGuard) else value
+
+
+def _forwarding(fn: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: object) -> Any:
+        return fn(*map(_plain, reversed(operands) if is_reflected else operands))
+
+    return method
+
+
+for _name in (*_BINARY, *_COMPARISONS, "neg", "pos", "abs", "invert"):
+    setattr(_ActsAsItsGuard, f"__{_name}__", _forwarding(getattr(operator, f"__{_name}__")))
+for _name in _BINARY:
+    setattr(_ActsAsItsGuard, f"__r{_name}__", _forwarding(getattr(operator, f"__{_name}__"), True))
+for _fn in (bool, int, float, complex, str, hash, round, divmod, math.floor, math.ceil, math.trunc):
+    setattr(_ActsAsItsGuard, f"__{_fn.__name__}__", _forwarding(_fn))
+
+
+class Number(_ActsAsItsGuard, Traced):
+    """A result that can go into ops unread. Reading it makes its value a check."""
+
+    __slots__ = ("_real", "_tracer", "_value")
+
+    def guard(self) -> Any:
+        """Return the value."""
+        return self._read("value")
+
+    def __repr__(self) -> str:
+        return f"<traced {type(self._real).__name__}>"
+
+
+class TracedBool(Number, SymBool):
+    """An op's bool result."""
+
+    __slots__ = ()
+
+
+class TracedInt(Number, SymInt):
+    """An op's int result."""
+
+    __slots__ = ()
+
+
+class TracedFloat(Number, SymFloat):
+    """An op's float result."""
+
+    __slots__ = ()
+
+
+def number_class(kind: type) -> type[Number] | None:
+    """Return what stands in for a result of that class, if it is a real number."""
+    if kind is bool or (kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_")):
+        return TracedBool
+    if issubclass(kind, numbers.Integral):
+        return TracedInt
+    is_float = issubclass(kind, numbers.Real) and not issubclass(kind, numbers.Rational)
+    return TracedFloat if is_float else None
+
+
+class Dimension(_ActsAsItsGuard, SymInt):
+    """An item of a `Shape`, as code sees it that reads the tuple directly."""
+
+    __slots__ = ("_array", "_index")
+
+    def __init__(self, array: Traced, index: int) -> None:
+        self._array = array
+        self._index = index
+
+    def guard(self) -> Any:
+        """Return the size."""
+        return self._array._read(self._index)
+
+    def __repr__(self) -> str:
+        return repr(self.guard())
+
+
+class Shape(tuple[Any, ...]):
+    """A tuple whose items become checks as they are read."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return Shape(item) if isinstance(index, slice) else item.guard()
+
+    def __iter__(self) -> Iterator[int]:
+        return map(_plain, super().__iter__())

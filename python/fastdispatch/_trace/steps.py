@@ -1,0 +1,120 @@
+"""What a graph is made of: values, the calls that make them, and checks on them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
+
+from .stack_traces import Frames, format_frames
+
+if TYPE_CHECKING:
+    from .._keys import KeySet
+    from .._op import Op
+
+
+class GuardError(ValueError):
+    """A replay's data disagrees with something that the traced function read."""
+
+    __module__ = "fastdispatch"
+
+
+class Guards(NamedTuple):
+    """What the guards that were entered inside the traced function add up to."""
+
+    included: KeySet
+    excluded: KeySet
+    replace: bool  # the caller's, as captured state does
+
+
+class Sample(NamedTuple):
+    """What a value was like in the trace. It keeps no array alive."""
+
+    kind: type
+    shape: tuple[Any, ...] | None
+    dtype: object
+
+
+def sample_of(real: object) -> Sample:
+    """Describe an argument or a result."""
+    shape = getattr(real, "shape", None)
+    plain_shape = tuple(shape) if isinstance(shape, tuple | list) else None
+    return Sample(type(real), plain_shape, getattr(real, "dtype", None))
+
+
+class Value:
+    """Stands, in a node's arguments, for an argument of the graph or a part of a result."""
+
+    __slots__ = ("_sample",)
+
+    def __init__(self, sample: Sample | None) -> None:
+        self._sample = sample
+
+    def __repr__(self) -> str:
+        return "<traced value>"
+
+
+@final
+class Node(Value):
+    """One call of an op. Among another node's arguments it stands for its result.
+
+    It calls ``op`` on ``args`` and ``kwargs``, which hold constants, nodes and other traced values,
+    perhaps nested. ``origins`` are the nodes that a pass made it from, if any.
+    """
+
+    __module__ = "fastdispatch"
+    __slots__ = ("_frames", "_guards", "_parts", "_texts", "args", "kwargs", "op", "origins")
+
+    def __init__(
+        self,
+        op: Op[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        /,
+        *,
+        _guards: Guards | None = None,
+        _frames: Frames = (),
+        _origins: tuple[Node, ...] = (),
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.kwargs = kwargs
+        self.origins = _origins
+        self._guards = _guards
+        self._frames = _frames
+        self._sample = None
+        # If the result is a branch, a like one with a Value at each leaf. They stand for it then.
+        self._parts: Any = None
+        self._texts: tuple[str, ...] | None = None
+
+    @property
+    def stack_traces(self) -> tuple[str, ...]:
+        """Where it was traced, or else where its origins were: in order, and without repeats."""
+        if self._texts is None:
+            stacks: dict[Frames, None] = {}
+            seen, pending = set(), [self]
+            while pending:
+                node = pending.pop()
+                if node not in seen:
+                    seen.add(node)
+                    stacks[node._frames] = None
+                    pending += reversed(node.origins)
+            self._texts = tuple(filter(None, dict.fromkeys(map(format_frames, stacks))))
+        return self._texts
+
+    def __repr__(self) -> str:
+        return f"<node {self.op.name}>"
+
+
+# An integer is that dimension of the shape.
+Aspect = Literal["value", "is_none", "ndim", "dtype"] | int
+
+
+class Check(NamedTuple):
+    """Something that the traced function read, and that a replay must find the same."""
+
+    value: Value
+    aspect: Aspect
+    expected: Any
+    frames: Frames
+
+
+Step = Node | Check
