@@ -35,12 +35,20 @@ Producer producer_of(PyTypeObject* type) {
   return cached = found;
 }
 
+/// A producer may point an empty array anywhere, even where its dtype would not be aligned.
+void clear_pointer_if_empty(DLTensor& dl) noexcept {
+  if (std::count(dl.shape, dl.shape + dl.ndim, 0) == 0) return;
+  dl.data = nullptr;
+  dl.byte_offset = 0;
+}
+
 void take_view(PyObject* object, const DLTensor& from, bool read_only, ArrayView& view) {
   if (from.ndim < 0 || (from.ndim != 0 && from.shape == nullptr))
     refuse_view(object, "its DLPack export has no shape");
   if (from.data == nullptr && std::count(from.shape, from.shape + from.ndim, 0) == 0)
     refuse_view(object, "it has no memory");
   copy_view(from, view);
+  clear_pointer_if_empty(view.dl);
   view.read_only = read_only;
 }
 
@@ -138,6 +146,7 @@ Ref view_by_buffer(PyObject* object, ArrayView& view) {
   view.dl.data = buffer.buf;
   view.dl.device = {kDLCPU, 0};
   view.dl.byte_offset = 0;
+  clear_pointer_if_empty(view.dl);
   view.read_only = buffer.readonly != 0;
   return keeper;
 }
@@ -212,7 +221,7 @@ bool view_plain_torch_tensor(PyObject* object, ArrayView& view) {
   if (view.dl.data == nullptr || strides == nullptr) return false;
   view.set_ndim(view.dl.ndim);
   for (int i = 0; i < view.dl.ndim; ++i) {
-    if (strides[i] == 0) return false;
+    if (strides[i] == 0 || shape[i] == 0) return false;
     view.dl.shape[i] = shape[i];
     view.dl.strides[i] = strides[i];
   }

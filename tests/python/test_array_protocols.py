@@ -141,6 +141,19 @@ def test_an_unaligned_buffer_has_no_typed_data(native):
         native.first(memoryview(bytearray(17))[1:].cast("d"))
 
 
+EMPTY = {
+    "array.array": lambda: array.array("f"),
+    "buffer": lambda: memoryview(bytearray(9))[1:].cast("d")[:0],
+    "dlpack": lambda: Versioned(np.frombuffer(bytearray(9), offset=1)[:0]),
+    "torch": lambda: pytest.importorskip("torch").ones(3)[1:1],
+}
+
+
+@pytest.mark.parametrize("make", EMPTY.values(), ids=EMPTY)
+def test_an_empty_array_has_a_null_pointer_and_so_is_aligned(kernels, make):
+    assert kernels.address(make()) == 0
+
+
 def test_a_claimed_subclass_is_read_and_rebuilt(kernels, unique):
     cls = type("Mine", (np.ndarray,), {})
     fd.backend(unique(), types=cls, from_dlpack=lambda x: np.from_dlpack(x).view(cls))
