@@ -35,13 +35,6 @@ Producer producer_of(PyTypeObject* type) {
   return cached = found;
 }
 
-/// A producer may point an empty array anywhere, even where its dtype would not be aligned.
-void clear_pointer_if_empty(DLTensor& dl) noexcept {
-  if (std::count(dl.shape, dl.shape + dl.ndim, 0) == 0) return;
-  dl.data = nullptr;
-  dl.byte_offset = 0;
-}
-
 void take_view(PyObject* object, const DLTensor& from, bool read_only, ArrayView& view) {
   if (from.ndim < 0 || (from.ndim != 0 && from.shape == nullptr))
     refuse_view(object, "its DLPack export has no shape");
@@ -175,20 +168,24 @@ Ref view_torch_tensor(PyObject* object, const Producer& producer, Word keys, Arr
     if (const std::string reason = torch_refusal(object); !reason.empty())
       refuse_view(object, reason);
   }
-  Ref keeper;
+  Ref exported;
   if (producer.api != nullptr && producer.api->dltensor_from_py_object_no_sync != nullptr) {
     DLTensor lent;
     if (producer.api->dltensor_from_py_object_no_sync(object, &lent) != 0) throw_python_error();
     take_view(object, lent, false, view);
   } else {
-    keeper = view_by_protocol(object, producer, keys, view);
+    exported = view_by_protocol(object, producer, keys, view);
   }
+  if (view.dl.data == nullptr) return {};
   // torch has no flag for it, but it too refuses to write to an expanded tensor.
   bool overlaps = false;
   for (int i = 0; i < view.dl.ndim; ++i)
     overlaps = overlaps || (view.dl.strides[i] == 0 && view.dl.shape[i] > 1);
-  if (overlaps && view.dl.data != nullptr) view.read_only = true;
-  return keeper;
+  if (overlaps) view.read_only = true;
+  // An export keeps only the tensor, which may be given other storage.
+  Ref storage = hold_torch_storage(object, view.dl);
+  if (!storage) refuse_view(object, "its storage is too small for its shape");
+  return storage;
 }
 
 }  // namespace
@@ -205,28 +202,28 @@ Ref view_foreign_array(PyObject* object, Word keys, ArrayView& view) {
   }
 }
 
-bool view_plain_torch_tensor(PyObject* object, ArrayView& view) {
+Ref view_plain_torch_tensor(PyObject* object, ArrayView& view) {
   const std::uint32_t version = version_of(Py_TYPE(object));
   const Producer& producer = producers[version % producers.size()];
   if (version == 0 || producer.version != version || !producer.is_torch || producer.api == nullptr)
-    return false;
+    return {};
   const auto lend = producer.api->dltensor_from_py_object_no_sync;
-  if (lend == nullptr || !is_plain_torch_tensor(object)) return false;
+  if (lend == nullptr || !is_plain_torch_tensor(object)) return {};
   if (lend(object, &view.dl) != 0) [[unlikely]] {
     PyErr_Clear();
-    return false;
+    return {};
   }
   const std::int64_t* const shape = view.dl.shape;
   const std::int64_t* const strides = view.dl.strides;
-  if (view.dl.data == nullptr || strides == nullptr) return false;
+  if (view.dl.data == nullptr || strides == nullptr) return {};
   view.set_ndim(view.dl.ndim);
   for (int i = 0; i < view.dl.ndim; ++i) {
-    if (strides[i] == 0 || shape[i] == 0) return false;
+    if (strides[i] == 0 || shape[i] == 0) return {};
     view.dl.shape[i] = shape[i];
     view.dl.strides[i] = strides[i];
   }
   view.read_only = false;
-  return true;
+  return Ref::share(plain_torch_storage(object, view.dl));
 }
 
 void refuse_view(PyObject* object, std::string_view reason) {

@@ -14,10 +14,19 @@ namespace fastdispatch::python {
 Ref view_foreign_array(PyObject* object, Word keys, detail::ArrayView& view);
 
 /// The short way for the commonest torch tensors. It runs no Python code, and so keeps the GIL.
-/// After false, ask view_foreign_array.
-bool view_plain_torch_tensor(PyObject* object, detail::ArrayView& view);
+/// Returns the storage, which must live as long as the view. After null, ask view_foreign_array.
+Ref view_plain_torch_tensor(PyObject* object, detail::ArrayView& view);
 
 [[noreturn]] FASTDISPATCH_COLD void refuse_view(PyObject* object, std::string_view reason);
+
+/// A producer may point an empty array anywhere, even where its dtype would not be aligned.
+inline void clear_pointer_if_empty(DLTensor& dl) noexcept {
+  for (int i = 0; i < dl.ndim; ++i) {
+    if (dl.shape[i] != 0) continue;
+    dl.data = nullptr;
+    dl.byte_offset = 0;
+  }
+}
 
 /// Copies the shape, and the strides or else row-major ones.
 void copy_view(const DLTensor& from, detail::ArrayView& view);

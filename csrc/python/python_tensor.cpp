@@ -17,8 +17,11 @@ class PythonTensor final : public detail::TensorImpl {
   PythonTensor(PyObject* object, Word keys, Traits traits) noexcept
       : TensorImpl(keys, Py_NewRef(object)) {
     // This is so cheap that doing it now beats checking for the GIL later.
-    if ((traits & kNumpyArray) != 0 && is_declared() && view_numpy_array(object, view_) == nullptr)
+    if ((traits & kNumpyArray) != 0 && is_declared() &&
+        view_numpy_array(object, view_) == nullptr) {
+      clear_pointer_if_empty(view_.dl);
       has_view.store(true, std::memory_order_relaxed);
+    }
   }
 
   std::string type_name() const override {
@@ -36,8 +39,8 @@ class PythonTensor final : public detail::TensorImpl {
     const WithGil gil;
     if (is_viewed()) return;
 #if !defined(Py_GIL_DISABLED)
-    if (view_plain_torch_tensor(object(), view_))
-      return has_view.store(true, std::memory_order_release);
+    keeper_ = view_plain_torch_tensor(object(), view_).release();
+    if (keeper_ != nullptr) return has_view.store(true, std::memory_order_release);
 #endif
     make_any_view();
   }
@@ -65,12 +68,13 @@ class PythonTensor final : public detail::TensorImpl {
                   "numpy.asarray(x), or claim its class with fd.backend");
     }
     if (const char* problem = view_numpy_array(object(), view)) refuse_view(object(), problem);
+    clear_pointer_if_empty(view.dl);
     return {};
   }
 
   void destroy() const noexcept override;
 
-  mutable PyObject* keeper_ = nullptr;  // the export that the view points into
+  mutable PyObject* keeper_ = nullptr;  // the export or storage that the view points into
 #if defined(Py_GIL_DISABLED)
   mutable std::mutex publishing_;
 #endif

@@ -15,6 +15,12 @@ struct Layout {
   Py_ssize_t autograd;
   Py_ssize_t keys;
   unsigned long long plain_keys;
+  Py_ssize_t weak_count;
+  unsigned plain_weak_count;
+  Py_ssize_t storage;
+  Py_ssize_t storage_data;
+  Py_ssize_t storage_size;
+  Py_ssize_t storage_object;
 };
 
 constinit FASTDISPATCH_GUARDED_BY_GIL Layout layout{};
@@ -31,8 +37,10 @@ FASTDISPATCH_COLD void find_layout() {
   Layout found{};
   found.state = offsets.get() == Py_None ? Layout::State::Missing : Layout::State::Found;
   if (found.state == Layout::State::Found &&
-      PyArg_ParseTuple(offsets.get(), "nnnK", &found.impl, &found.autograd, &found.keys,
-                       &found.plain_keys) == 0)
+      PyArg_ParseTuple(offsets.get(), "nnnKnInnnn", &found.impl, &found.autograd, &found.keys,
+                       &found.plain_keys, &found.weak_count, &found.plain_weak_count,
+                       &found.storage, &found.storage_data, &found.storage_size,
+                       &found.storage_object) == 0)
     throw_python_error();
   layout = found;
 }
@@ -42,6 +50,20 @@ T field_at(const void* object, Py_ssize_t offset) noexcept {
   T value;
   std::memcpy(static_cast<void*>(&value), static_cast<const char*>(object) + offset, sizeof(T));
   return value;
+}
+
+struct Addresses {
+  std::uint64_t start;
+  std::uint64_t end;
+};
+
+/// torch has no negative strides.
+Addresses addresses_of(const DLTensor& view) noexcept {
+  std::int64_t elements = 1;
+  for (int i = 0; i < view.ndim; ++i) elements += (view.shape[i] - 1) * view.strides[i];
+  const std::int64_t element_size = ((view.dtype.bits * view.dtype.lanes) + 7) / 8;
+  const std::uint64_t start = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+  return {start, start + static_cast<std::uint64_t>(elements * element_size)};
 }
 
 }  // namespace
@@ -59,7 +81,35 @@ bool is_plain_torch_tensor(PyObject* tensor) noexcept {
   if (layout.state != Layout::State::Found) return false;
   const auto* const impl = field_at<const void*>(tensor, layout.impl);
   return impl != nullptr && field_at<const void*>(impl, layout.autograd) == nullptr &&
+         field_at<std::uint32_t>(impl, layout.weak_count) == layout.plain_weak_count &&
          (field_at<std::uint64_t>(impl, layout.keys) & ~layout.plain_keys) == 0;
+}
+
+PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
+  const auto* const impl = field_at<const void*>(tensor, layout.impl);
+  const auto* const storage = field_at<const void*>(impl, layout.storage);
+  if (storage == nullptr) return nullptr;
+  const auto data = field_at<std::uint64_t>(storage, layout.storage_data);
+  const auto size = field_at<std::int64_t>(storage, layout.storage_size);  // negative if symbolic
+  const auto [start, end] = addresses_of(view);
+  if (data == 0 || size < 0 || start < data || end > data + static_cast<std::uint64_t>(size))
+    return nullptr;
+  // Older releases set the low bit while the object does not own the storage.
+  auto* const object = field_at<PyObject*>(storage, layout.storage_object);
+  return (reinterpret_cast<std::uintptr_t>(object) & 1U) == 0 ? object : nullptr;
+}
+
+Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
+  if (is_plain_torch_tensor(tensor)) {
+    static constinit Kept name;
+    Ref storage = call_method(tensor, name.get([] { return intern("untyped_storage"); }));
+    if (storage.get() == plain_torch_storage(tensor, view)) return storage;
+  }
+  const auto [start, end] = addresses_of(view);
+  Ref storage =
+      call_rule("storage_holding", tensor, Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
+                Ref::checked(PyLong_FromUnsignedLongLong(end)).get());
+  return storage.get() == Py_None ? Ref() : storage;
 }
 
 std::string torch_refusal(PyObject* tensor) {

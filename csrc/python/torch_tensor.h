@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "fastdispatch/detail/tensor_impl.h"
 #include "python/ref.h"
 
 namespace fastdispatch::python {
@@ -12,8 +13,16 @@ bool is_torch_class(PyTypeObject* type) noexcept;
 /// Learns, once, how to recognise a plain tensor.
 void find_torch_layout();
 
-/// Whether it is a dense CPU tensor that autograd has never seen. False proves nothing.
+/// Whether it is a dense CPU tensor that neither autograd nor torch.jit.trace has seen. False
+/// proves nothing.
 bool is_plain_torch_tensor(PyObject* tensor) noexcept;
+
+/// A plain tensor's storage, borrowed, if it has a Python object yet and holds all of `view`, which
+/// is not empty. Else null. It runs no Python code.
+PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept;
+
+/// Any tensor's storage. Null unless it holds all of `view`, which is not empty.
+Ref hold_torch_storage(PyObject* tensor, const DLTensor& view);
 
 /// Why C++ must not read the tensor's memory, or nothing.
 std::string torch_refusal(PyObject* tensor);

@@ -31,7 +31,16 @@ def refusal(x: Any) -> str | None:
         return "its negative bit is set; pass x.resolve_neg()"
     if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         return "its forward-mode gradient would be lost; use detach()"
+    if torch._C._is_tracing():
+        return "torch.jit.trace would record the kernel's result as a constant"
     return None
+
+
+def storage_holding(x: Any, start: int, end: int) -> Any:
+    """Return the tensor's storage, which may have been resized, if it has these addresses, or None."""
+    storage = x.untyped_storage()
+    data = storage.data_ptr()
+    return storage if data <= start <= end <= data + storage.nbytes() else None
 
 
 def mark_written(x: Any) -> None:
@@ -39,13 +48,12 @@ def mark_written(x: Any) -> None:
     torch.autograd.graph.increment_version(x)
 
 
-def find_layout() -> tuple[int, int, int, int] | None:
-    """Find the two fields that prove a tensor plain, since `refusal` costs more than a call.
+def find_layout() -> tuple[int, ...] | None:
+    """Find the fields that prove a tensor plain, since `refusal` costs more than a call.
 
     Their places change between releases, so they are found by experiment, and checked against what
-    torch itself reports. Returns the offsets of the TensorImpl in the object and of the autograd
-    pointer and the key set in the TensorImpl, then the keys of a plain CPU tensor. After ``None``,
-    every tensor goes through `refusal`.
+    torch itself reports. Returns the fields of `Layout` in torch_tensor.cpp. After ``None``, every
+    tensor goes through `refusal` and `storage_holding`.
     """
     if sys.maxsize < 2**32:
         return None
@@ -55,7 +63,8 @@ def find_layout() -> tuple[int, int, int, int] | None:
             torch._C._DisableTorchDispatch(),
             torch.inference_mode(False),
         ):
-            return _probe()
+            plain = _probe_plain()
+            return (*plain, *_probe_weak_count(), *_probe_storage()) if plain else None
     except (AttributeError, RuntimeError, StopIteration, TypeError):
         return None
 
@@ -72,7 +81,8 @@ def _keys_of(x: Any) -> int:
     return int(torch._C._dispatch_keys(x).raw_repr())
 
 
-def _probe() -> tuple[int, int, int, int] | None:
+def _probe_plain() -> tuple[int, int, int, int] | None:
+    """Return where the TensorImpl, its autograd pointer and its keys are, then the plain keys."""
     x = torch.empty(1, dtype=torch.complex64, device="cpu")
     plain = _keys_of(x)
     impl = _offset_of(x._cdata, id(x), torch.Tensor.__basicsize__)
@@ -88,3 +98,27 @@ def _probe() -> tuple[int, int, int, int] | None:
     fresh.requires_grad_()
     filled = [at for at in nulls if _word_at(fresh._cdata + at)]
     return (impl, filled[0], keys, plain) if len(filled) == 1 else None
+
+
+def _probe_weak_count() -> tuple[int, int]:
+    """Return where a TensorImpl counts weak references, and what is there if it has none.
+
+    torch.jit.trace holds one to each tensor that it follows.
+    """
+    x = torch.empty(1, device="cpu")
+    halves = (ctypes.c_uint32 * 6).from_address(x._cdata)
+    before = list(halves)
+    _reference = torch._C._WeakTensorRef(x)
+    return next((4 * i, count) for i, count in enumerate(before) if halves[i] == count + 1)
+
+
+def _probe_storage() -> tuple[int, int, int, int]:
+    """Return where the StorageImpl is, then where its data, size and Python object are."""
+    x = torch.empty(1237, dtype=torch.uint8, device="cpu")
+    storage = x.untyped_storage()
+    searched = _WORDS_SEARCHED * _WORD
+    data, size, wrapper = (
+        _offset_of(value, storage._cdata, searched)
+        for value in (storage.data_ptr(), storage.nbytes(), id(storage))
+    )
+    return _offset_of(storage._cdata, x._cdata, searched), data, size, wrapper

@@ -144,6 +144,7 @@ def test_an_unaligned_buffer_has_no_typed_data(native):
 EMPTY = {
     "array.array": lambda: array.array("f"),
     "buffer": lambda: memoryview(bytearray(9))[1:].cast("d")[:0],
+    "numpy": lambda: np.frombuffer(bytearray(9), offset=1)[:0],
     "dlpack": lambda: Versioned(np.frombuffer(bytearray(9), offset=1)[:0]),
     "torch": lambda: pytest.importorskip("torch").ones(3)[1:1],
 }

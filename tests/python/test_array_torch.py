@@ -1,6 +1,7 @@
 """What a C++ kernel must not do to a torch tensor."""
 
 import warnings
+import weakref
 
 import pytest
 
@@ -76,6 +77,49 @@ def test_autograd_notices_a_write(kernels, layers):
     assert x.tolist() == [0, 1]
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+KINDS = {"plain": lambda x: x, "parameter": torch.nn.Parameter}
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize("replace", [torch.Tensor.set_, lambda x: setattr(x, "data", x.clone())])
+def test_a_view_keeps_its_storage_alive(kernels, kind, replace):
+    x = kind(torch.ones(3))
+    storage = weakref.ref(x.untyped_storage())
+    alive = []
+
+    class Replacing:  # C++ views it after x
+        def __dlpack__(self, **options):
+            replace(x)
+            alive.append(storage() is not None)
+            return torch.ones(1).__dlpack__(**options)
+
+    with torch.no_grad():
+        kernels.mixed([x], Replacing(), "")
+    assert (alive, storage()) == ([True], None)
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize("size", [0, 4, 399])
+@pytest.mark.parametrize("part", [lambda x: x[5:], lambda x: x[1::7], lambda x: x.view(4, 25).T])
+def test_a_tensor_must_lie_in_its_storage(kernels, kind, part, size):
+    x = kind(part(torch.ones(100)))
+    with torch.no_grad():
+        assert kernels.address(x) == x.data_ptr()
+        x.untyped_storage().resize_(size)
+        with pytest.raises(BufferError, match=r"argument 'x'.*(too small|no memory)"):
+            kernels.address(x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("step", [lambda x: x, lambda x: x + 1], ids=["input", "intermediate"])
+def test_jit_trace_does_not_record_a_result_as_a_constant(kernels, step):
+    x = torch.ones(2)
+    kernels.copy(x)
+    with pytest.raises(BufferError, match=r"torch\.jit\.trace"):
+        torch.jit.trace(lambda x: kernels.copy(step(x)) + 0, x, check_trace=False)
+    assert kernels.copy(x).tolist() == [1, 1]
 
 
 def test_constant_memory_is_not_handed_to_torch(kernels):
