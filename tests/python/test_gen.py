@@ -86,6 +86,9 @@ F = "- func: f() -> ()\n"
     ("text", "line", "cause"),
     [
         (F + "- func: g(double x) -> ()", 2, "unknown type 'double'"),
+        (F + "- func: g(x: Tensor) -> Tensor", 2, "'Tensor x'"),
+        (F + "- func: g(Tensor x, n: int = 1)", 2, "'int n'"),
+        (F + "- func: 'g(x: Tensor) -> Tensor'", 2, "'Tensor x'"),
         (F + "  dispach: {numpy: k}", 2, "Did you mean 'dispatch'?"),
         (F + "  func: g() -> ()", 2, "'func' twice"),
         (F + "- tags: a", 2, "needs the field 'func'"),
@@ -141,7 +144,7 @@ def test_a_missing_file_is_named(out, capsys):
 
 def test_without_pyyaml_the_error_names_the_extra(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "yaml", None)
-    assert "fastdispatch[gen]" in refusal(CLEAN)
+    assert "pip install PyYAML" in refusal(CLEAN)
 
 
 def test_the_shard_is_fixed_by_the_base_name(gen):

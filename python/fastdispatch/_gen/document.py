@@ -90,14 +90,20 @@ def _decode(path: Path) -> str:
     return _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
 
 
+def annotation_hint(text: str) -> str:
+    """A line to add to a message if the text has a parameter in Python's style, or nothing."""
+    found = re.search(r"[(,]\s*(\w+)\s*:\s*(\w[\w\[\]?]*)", re.sub(r'=\s*"[^"]*"', "", text))
+    if not found or "(" not in text[: found.end()]:
+        return ""
+    return f"\nIn a schema the type comes first: write '{found[2]} {found[1]}'."
+
+
 def load(path: Path) -> Node | None:
     """The file's one document, or ``None`` if it is empty."""
     try:
         import yaml  # type: ignore[import-untyped, unused-ignore]
     except ImportError:
-        raise GeneratorError(
-            'the generator needs PyYAML: pip install "fastdispatch[gen]"'
-        ) from None
+        raise GeneratorError("the generator needs PyYAML: pip install PyYAML") from None
 
     text = _decode(path)
     try:
@@ -107,7 +113,9 @@ def load(path: Path) -> Node | None:
         mark, opened = error.problem_mark, error.context_mark
         if opened and opened.line != mark.line:
             cause += f" (it starts on line {opened.line + 1})"
-        raise Place(path, mark.line + 1).error(f"invalid YAML: {cause}\n{_QUOTING_HINT}") from None
+        line = text.split("\n")[mark.line : mark.line + 1]
+        hint = annotation_hint("".join(line)) or f"\n{_QUOTING_HINT}"
+        raise Place(path, mark.line + 1).error(f"invalid YAML: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
         place = Place(path, text.count("\n", 0, error.position) + 1)
         raise place.error(f"YAML does not allow the character U+{error.character:04X}") from None

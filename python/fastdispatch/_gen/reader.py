@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._core import Schema, SchemaError, parse_schema
 from . import names
-from .document import Node, load
+from .document import Node, annotation_hint, load
 from .model import Entry, Kernel
 
 # These steer only PyTorch's own code generator.
@@ -22,7 +22,7 @@ def _schema(node: Node, namespace: str) -> Schema:
     try:
         schema = parse_schema(node.text("func"))
     except SchemaError as error:
-        raise node.place.error(str(error)) from None
+        raise node.place.error(f"{error}{annotation_hint(node.text('func'))}") from None
     if schema.name.rpartition("::")[0] not in ("", namespace):
         raise node.place.error(f"{schema.name} is not in the namespace {namespace!r}")
     if "..." in re.sub(r'"(\\.|[^"\\])*"', "", str(schema)):
