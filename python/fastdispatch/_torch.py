@@ -37,7 +37,7 @@ def refusal(x: Any) -> str | None:
 
 
 def storage_holding(x: Any, start: int, end: int) -> Any:
-    """Return the tensor's storage, which may have been resized, if it has these addresses, or None."""
+    """Return the tensor's storage, or None if it was resized and lacks these addresses."""
     storage = x.untyped_storage()
     data = storage.data_ptr()
     return storage if data <= start <= end <= data + storage.nbytes() else None
