@@ -76,7 +76,7 @@ function(_fastdispatch_find_generator python_variable sources_variable)
     OUTPUT_VARIABLE file OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_VARIABLE error RESULT_VARIABLE failed)
   if(failed)
     message(FATAL_ERROR "fastdispatch_add_ops: ${Python_EXECUTABLE} cannot run the generator. Set "
-                        "Python_EXECUTABLE to a Python that has fastdispatch[gen].\n${error}")
+                        "Python_EXECUTABLE to a Python that has fastdispatch and PyYAML.\n${error}")
   endif()
   file(TO_CMAKE_PATH "${file}" file)
   cmake_path(GET file PARENT_PATH package)
