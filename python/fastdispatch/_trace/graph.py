@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, final
 
+from .dot import notebook_view, to_dot
+from .printing import Printer
 from .program import Program
 from .replay import Replay
 from .steps import Node
@@ -34,6 +36,16 @@ class Graph:
     def __call__(self, *args: Any) -> Any:
         """Replay it, on arrays of any backend. A check that fails raises `GuardError`."""
         return self._run(args)
+
+    def to_dot(self) -> str:
+        """Return a picture of its data flow, in Graphviz's DOT language."""
+        return to_dot(self._program)
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return notebook_view(self._program)
+
+    def __str__(self) -> str:
+        return "\n".join(Printer(self._program).lines())
 
     def __repr__(self) -> str:
         return f"<graph of {self._program.name}: {len(self.nodes)} nodes>"
