@@ -6,6 +6,7 @@ from typing import Any
 
 from .._registry import define
 from .stack_traces import format_frames
+from .stand_ins import plain
 from .steps import Aspect, Check, GuardError
 
 # Values are the same if their call keys are. The op is removed so that fd.ops does not list it.
@@ -27,7 +28,7 @@ def read(real: Any, aspect: Aspect) -> Any:
         return len(real.shape)
     if aspect == "dtype":
         return dtype_name(real.dtype)
-    return real is None if aspect == "is_none" else real
+    return real is None if aspect == "is_none" else plain(real)
 
 
 def describe(aspect: Aspect, subject: str) -> str:
@@ -50,9 +51,10 @@ def verify(check: Check, subject: str, real: object) -> None:
         except TypeError:
             pass  # it is unhashable, and what was traced is not
         shown = short_repr(found)
+    where = format_frames(check.frames).rstrip()
     raise GuardError(
         f"{describe(check.aspect, subject)} is {shown}, but was {short_repr(check.expected)} in "
-        f"the trace, which depends on it here:\n{format_frames(check.frames).rstrip()}"
+        + (f"the trace, which depends on it here:\n{where}" if where else "the trace")
     )
 
 

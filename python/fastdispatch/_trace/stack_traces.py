@@ -11,12 +11,12 @@ Frames = tuple[tuple[CodeType, int], ...]
 _PACKAGE = __file__.removesuffix("stack_traces.py")[: -len("_trace/")]
 
 
-def record_frames(outermost: CodeType) -> Frames:
-    """Return the caller's stack, out to the first frame of ``outermost``, which is left out."""
+def record_frames(outermost: FrameType | None) -> Frames:
+    """Return the caller's stack, out to ``outermost``, which is left out."""
     frames = []
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (code := frame.f_code) is not outermost:
-        frames.append((code, frame.f_lineno))
+    while frame is not None and frame is not outermost:
+        frames.append((frame.f_code, frame.f_lineno))
         frame = frame.f_back
     return tuple(frames)
 

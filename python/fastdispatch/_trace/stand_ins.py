@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from types import FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._symbolic import SymBool, SymFloat, SymInt
+from .steps import Value
 
 if TYPE_CHECKING:
     from .._op import Op
-    from .steps import Aspect, Value
+    from .steps import Aspect
     from .tracer import Tracer
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
@@ -28,9 +32,9 @@ class Traced:
     _real: Any
 
     def __init__(self, tracer: Tracer, value: Value, real: object) -> None:
-        self._tracer = tracer
+        self._tracer = tracer  # type: ignore[misc]
         self._value = value  # type: ignore[misc]
-        self._real = real  # type: ignore[misc]
+        self._real = real
 
     def _read(self, aspect: Aspect) -> Any:
         return self._tracer.check(self._value, aspect, self._real)
@@ -43,7 +47,8 @@ class Traced:
     @property
     def shape(self) -> tuple[int, ...]:
         """Only the dimensions that are read become checks."""
-        return Shape(Dimension(self, index) for index in range(self.ndim))
+        ndim, moment, shape = self.ndim, self._tracer.now(), self._real.shape
+        return Shape(Dimension(self, index, shape, moment) for index in range(ndim))
 
     @property
     def dtype(self) -> Any:
@@ -67,6 +72,9 @@ class StandIn(Traced):
 
     def _refuse(self, use: str) -> NoReturn:
         self._tracer.require_running()
+        # Binding tries these to tell an array from a number, as fd.overloads does.
+        if use not in ("__index__", "__float__", "__complex__"):
+            self._tracer.failure = f"TypeError from {use} of a stand-in"
         raise TypeError(
             f"{use} cannot be traced: a stand-in can only go into ops and show its shape, ndim "
             "and dtype. Make this step an op."
@@ -92,7 +100,7 @@ for _name in (
     *_BINARY,
     *(f"r{name}" for name in _BINARY),
     *_COMPARISONS,
-    *"neg pos abs invert bool int float complex len iter contains getitem setitem".split(),  # noqa: SIM905
+    *"neg pos abs invert bool int index float complex len iter contains getitem setitem".split(),  # noqa: SIM905
     *"array array_ufunc array_function dlpack reduce_ex".split(),  # noqa: SIM905
 ):
     setattr(StandIn, f"__{_name}__", _refusing(_name))
@@ -110,13 +118,14 @@ class _ActsAsItsGuard:
         return format(self.guard(), spec)
 
 
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
+    """Return the number that a traced one stands for, and anything else as it is."""
     return value.guard() if isinstance(value, _ActsAsItsGuard) else value
 
 
 def _forwarding(fn: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(*operands: object) -> Any:
-        return fn(*map(_plain, reversed(operands) if is_reflected else operands))
+        return fn(*map(plain, reversed(operands) if is_reflected else operands))
 
     return method
 
@@ -127,6 +136,7 @@ for _name in _BINARY:
     setattr(_ActsAsItsGuard, f"__r{_name}__", _forwarding(getattr(operator, f"__{_name}__"), True))
 for _fn in (bool, int, float, complex, str, hash, round, divmod, math.floor, math.ceil, math.trunc):
     setattr(_ActsAsItsGuard, f"__{_fn.__name__}__", _forwarding(_fn))
+_ActsAsItsGuard.__rdivmod__ = _forwarding(divmod, True)  # type: ignore[attr-defined]
 
 
 class Number(_ActsAsItsGuard, Traced):
@@ -160,6 +170,7 @@ class TracedFloat(Number, SymFloat):
     __slots__ = ()
 
 
+@lru_cache(maxsize=64)
 def number_class(kind: type) -> type[Number] | None:
     """Return what stands in for a result of that class, if it is a real number."""
     if kind is bool or (kind.__module__ == "numpy" and kind.__name__ in ("bool", "bool_")):
@@ -173,15 +184,20 @@ def number_class(kind: type) -> type[Number] | None:
 class Dimension(_ActsAsItsGuard, SymInt):
     """An item of a `Shape`, as code sees it that reads the tuple directly."""
 
-    __slots__ = ("_array", "_index")
+    __slots__ = ("_array", "_index", "_moment", "_shape")
 
-    def __init__(self, array: Traced, index: int) -> None:
+    def __init__(self, array: Traced, index: int, shape: Any, moment: int) -> None:
         self._array = array
         self._index = index
+        # A write may change the array's shape before this item of it is read.
+        self._shape = shape
+        self._moment = moment
 
     def guard(self) -> Any:
         """Return the size."""
-        return self._array._read(self._index)
+        size = self._shape[self._index]
+        self._array._tracer.check_as_of(self._moment, self._array._value, self._index, size)
+        return size
 
     def __repr__(self) -> str:
         return repr(self.guard())
@@ -197,4 +213,32 @@ class Shape(tuple[Any, ...]):
         return Shape(item) if isinstance(index, slice) else item.guard()
 
     def __iter__(self) -> Iterator[int]:
-        return map(_plain, super().__iter__())
+        return map(plain, super().__iter__())
+
+
+def innermost(real: object) -> object:
+    """Return the value behind an enclosing trace's stand-in, without adding a check there."""
+    while isinstance(real, Traced):
+        real = real._real
+    return real
+
+
+def hides_stand_in(output: object, tracer: Tracer) -> bool:
+    """Whether one of that trace's is left in the output, where no replay would replace it."""
+    seen: set[int] = set()
+    pending: list[Any] = [output]
+    while pending:
+        each = pending.pop()
+        kind = type(each)
+        if id(each) in seen or issubclass(kind, type | ModuleType | FrameType | Value):
+            continue
+        seen.add(id(each))
+        if issubclass(kind, Traced):
+            if each._tracer is tracer:
+                return True
+        elif kind is FunctionType:  # whose globals lead to the whole process
+            pending += each.__closure__ or ()
+            pending += each.__defaults__ or ()
+        else:
+            pending += gc.get_referents(each)
+    return False

@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 def sample_of(real: object) -> Sample:
     """Describe an argument or a result."""
     shape = getattr(real, "shape", None)
-    plain_shape = tuple(shape) if isinstance(shape, tuple | list) else None
+    plain_shape = tuple(shape) if isinstance(shape, (tuple, list)) else None
     return Sample(type(real), plain_shape, getattr(real, "dtype", None))
 
 
@@ -89,15 +89,18 @@ class Node(Value):
     def stack_traces(self) -> tuple[str, ...]:
         """Where it was traced, or else where its origins were: in order, and without repeats."""
         if self._texts is None:
-            stacks: dict[Frames, None] = {}
+            stacks: dict[tuple[tuple[int, int], ...], Frames] = {}
             seen, pending = set(), [self]
             while pending:
                 node = pending.pop()
                 if node not in seen:
                     seen.add(node)
-                    stacks[node._frames] = None
+                    # By identity, because like code in two files compares equal.
+                    key = tuple((id(code), line) for code, line in node._frames)
+                    stacks[key] = node._frames
                     pending += reversed(node.origins)
-            self._texts = tuple(filter(None, dict.fromkeys(map(format_frames, stacks))))
+            texts = map(format_frames, stacks.values())
+            self._texts = tuple(filter(None, dict.fromkeys(texts)))
         return self._texts
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ from .checks import key_of, read
 from .graph import Graph
 from .program import Program, parameter_names
 from .stack_traces import Frames, record_frames
-from .stand_ins import Dimension, Shape, StandIn, Traced, number_class
+from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innermost, number_class
 from .steps import Aspect, Check, Guards, Node, Step, Value, sample_of
-from .trees import is_branch, map_leaves
+from .trees import is_branch, leaves, leaves_as_in, map_leaves
 
 if TYPE_CHECKING:
+    from types import FrameType
+
     from .._op import Op
 
 
@@ -26,24 +29,44 @@ class Tracer(Mode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._is_running = True
-        self._failure: str | None = None
-        self._checked: set[tuple[Value, Aspect]] = set()
+        self.failure: str | None = None  # the last error that a replay would not repeat
+        self._moment = 0  # how many steps there were just after the last write
+        self._checked: set[tuple[int, Value, Aspect]] = set()
+        self._late: list[tuple[int, Check]] = []  # each with its place among the steps
+        self._first_write_after: dict[int, int] = {}
+        self._outermost: FrameType | None = None  # only while the function runs
         self._start = object()  # marks the place, among the guards, where the function began
 
     def run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the function, once. Return its output with values in place of stand-ins."""
+        given = map_leaves(lambda leaf: leaf, args)
         _core.mark(self._start)
+        self._outermost = sys._getframe()
         try:
             with self:
                 output = map_leaves(self.value_of, fn(*args, **kwargs))
         finally:
             self._is_running = False
+            self._outermost = None
             _core.leave(self._start)
-        if self._failure is not None:
+        if self.failure is not None:
             raise RuntimeError(
-                f"cannot trace a function that catches the error of an op ({self._failure}): "
+                f"cannot trace a function that catches this error ({self.failure}): "
                 "a replay could not check that it fails again"
             )
+        kept = leaves_as_in(given, args)
+        if kept is None or any(map(operator.is_not, kept, leaves(given))):
+            raise RuntimeError(
+                "cannot trace a function that changes a list or dict among its arguments: a "
+                "replay would not change it. Return a new one."
+            )
+        if hides_stand_in(output, self):
+            raise TypeError(
+                "cannot trace a function that returns a stand-in inside another object. Return "
+                "it in a list, a tuple, a named tuple or the values of a dict."
+            )
+        for place, check in sorted(self._late, key=operator.itemgetter(0), reverse=True):
+            self.steps.insert(place, check)
         return output
 
     def call(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -60,26 +83,26 @@ class Tracer(Mode):
             map_leaves(self.value_of, args),
             kwargs and map_leaves(self.value_of, kwargs),
             _guards=guards and Guards(*guards),
-            _frames=record_frames(_RUN),
+            _frames=record_frames(self._outermost),
         )
         try:
             real = self.call(
                 op, map_leaves(self._real_of, args), kwargs and map_leaves(self._real_of, kwargs)
             )
         except Exception as error:
-            self._failure = f"{type(error).__name__} from {op.name}"
+            self.failure = f"{type(error).__name__} from {op.name}"
             raise
         self.steps.append(node)
-        returns, writes = _facts_of(op)
+        returns, may_be_none, writes = _facts_of(op)
         if writes:
-            self._checked.clear()  # a write may change a shape
+            self._first_write_after[self._moment] = len(self.steps) - 1
+            self._moment = len(self.steps)
         if not returns:
             return real
-        may_be_none = any(each.endswith("?") or "?[" in each for each in returns)
         if not is_branch(real):
-            node._sample = sample_of(real)
+            node._sample = sample_of(innermost(real))
             return self._result(node, real, may_be_none)
-        outputs = map_leaves(lambda leaf: _Pair(Value(sample_of(leaf)), leaf), real)
+        outputs = map_leaves(lambda leaf: _Pair(Value(sample_of(innermost(leaf))), leaf), real)
         node._parts = map_leaves(lambda pair: pair.value, outputs)
         return map_leaves(lambda pair: self._result(pair.value, pair.real, may_be_none), outputs)
 
@@ -87,10 +110,26 @@ class Tracer(Mode):
         """Return an aspect of a real value, which every replay must then find the same."""
         self.require_running()
         expected = read(real, aspect)
-        if (value, aspect) not in self._checked:
-            self._checked.add((value, aspect))
-            self.steps.append(Check(value, aspect, expected, frames or record_frames(_RUN)))
+        self.check_as_of(self._moment, value, aspect, expected, frames)
         return expected
+
+    def now(self) -> int:
+        """Return a number that changes with each write, since a write may change a shape."""
+        return self._moment
+
+    def check_as_of(
+        self, moment: int, value: Value, aspect: Aspect, expected: object, frames: Frames = ()
+    ) -> None:
+        """Add a check, ahead of any write that came after that moment."""
+        self.require_running()
+        if (moment, value, aspect) in self._checked:
+            return
+        self._checked.add((moment, value, aspect))
+        check = Check(value, aspect, expected, frames or record_frames(self._outermost))
+        if moment == self._moment:
+            self.steps.append(check)
+        else:
+            self._late.append((self._first_write_after[moment], check))
 
     def require_running(self) -> None:
         """Refuse to let a stand-in be used once its trace has ended."""
@@ -117,10 +156,8 @@ class Tracer(Mode):
             return None
         if type(real) in (str, complex):
             return self.check(value, "value", real)  # nothing can stand in for these
-        return (number_class(type(real)) or StandIn)(self, value, real)
-
-
-_RUN = Tracer.run.__code__
+        kind: type = type(innermost(real))
+        return (number_class(kind) or StandIn)(self, value, real)
 
 
 class _Pair:
@@ -140,13 +177,14 @@ def _settled(leaf: object) -> Any:
     return leaf.guard() if kind is Dimension else leaf  # type: ignore[attr-defined]
 
 
-def _facts_of(op: Op[..., Any]) -> tuple[tuple[str, ...], bool]:
-    """Return the types of its returns, and whether it writes. They are kept on the op."""
-    facts: tuple[tuple[str, ...], bool] | None = vars(op).get("_trace_facts")
+def _facts_of(op: Op[..., Any]) -> tuple[bool, bool, bool]:
+    """Whether it returns anything, may return None, and writes. They are kept on the op."""
+    facts: tuple[bool, bool, bool] | None = vars(op).get("_trace_facts")
     if facts is None:
         returns = tuple(each.type for each in op.schema.returns)
+        may_be_none = any(each.endswith("?") or "?[" in each for each in returns)
         writes = any(each.is_write for each in op.schema.arguments)
-        facts = vars(op)["_trace_facts"] = returns, writes
+        facts = vars(op)["_trace_facts"] = bool(returns), may_be_none, writes
     return facts
 
 
@@ -165,7 +203,7 @@ def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     arrays: set[Value] = set()
 
     def enter(leaf: object) -> _Pair:
-        value = Value(sample_of(leaf))
+        value = Value(sample_of(innermost(leaf)))
         if _core.is_array(leaf):
             arrays.add(value)
             return _Pair(value, StandIn(tracer, value, leaf))

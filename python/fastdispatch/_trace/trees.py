@@ -37,7 +37,12 @@ def map_leaves(fn: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
         return fn(tree)
     if depth == _MAX_DEPTH:
         raise ValueError(f"cannot trace lists, tuples or dicts nested over {_MAX_DEPTH} deep")
-    return rebuild(tree, *[map_leaves(fn, child, depth + 1) for child in children(tree)])
+    items = []
+    for child in children(tree):
+        # Most children are leaves, which this settles without a call.
+        may_branch = type(child) in _PLAIN or isinstance(child, tuple)
+        items.append(map_leaves(fn, child, depth + 1) if may_branch else fn(child))
+    return rebuild(tree, *items)
 
 
 def leaves(tree: object) -> list[Any]:
