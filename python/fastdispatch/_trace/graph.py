@@ -14,6 +14,8 @@ from .steps import Node
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .._op import Op
+
 
 @final
 class Graph:
@@ -46,6 +48,21 @@ class Graph:
 
     def __str__(self) -> str:
         return "\n".join(Printer(self._program).lines())
+
+    def simplify(self) -> Graph:
+        """Return a graph without dead and repeated nodes.
+
+        Writes, checks, ops that return nothing and ``nondeterministic`` ones all stay.
+        """
+        from .simplify import simplify
+
+        return Graph(simplify(self._program))
+
+    def decompose(self, *ops: Op[..., Any]) -> Graph:
+        """Return a graph with these ops' default kernels inlined, where they can be traced."""
+        from .decompose import decompose
+
+        return Graph(decompose(self._program, ops))
 
     def __repr__(self) -> str:
         return f"<graph of {self._program.name}: {len(self.nodes)} nodes>"

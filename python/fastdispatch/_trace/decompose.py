@@ -1,0 +1,225 @@
+"""The pass that inlines default kernels. It has no data, so it traces them on samples."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from .. import _core
+from .._kernel_signature import parameters_taken
+from .effects import NUMBERS, effects_of
+from .program import Program, results_of
+from .rewriter import Rewriter, fingerprint, is_scalar
+from .stack_traces import Frames
+from .stand_ins import StandIn, number_class
+from .steps import Aspect, Check, Node, Sample, Step, Value, sample_of
+from .tracer import Tracer
+from .trees import is_branch, leaves, leaves_as_in, map_leaves
+
+if TYPE_CHECKING:
+    from .._op import Op
+
+
+class _UntraceableError(Exception):
+    """The node stays as it is."""
+
+
+class _Placeholder:
+    """What a stand-in holds where there is no real value."""
+
+    def __init__(self, sample: Sample | None) -> None:
+        self.sample = sample
+        self.kind, self.shape, self.dtype = sample or Sample(object, None, None)
+
+
+class _DryTracer(Tracer):
+    """Records calls, and runs none."""
+
+    def __init__(self, knows_shapes: bool) -> None:
+        super().__init__()
+        self.arguments: dict[Value, Any] = {}  # what each of its own inputs stands for
+        self._knows_shapes = knows_shapes
+
+    def enter(self, leaf: Any) -> Any:
+        """Return what the kernel gets. A constant array is hidden too: the graph may write it."""
+        if not isinstance(leaf, Value) and not _core.is_array(leaf):
+            return leaf
+        value = Value(leaf._sample if isinstance(leaf, Value) else sample_of(leaf))
+        self.arguments[value] = leaf
+        return self._result(value, _Placeholder(value._sample), False)
+
+    def call(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return placeholders for the returns of the schema."""
+        effects = effects_of(op)
+        self._knows_shapes &= not effects.reshapes
+        if not set(effects.returns) <= {"Tensor", *NUMBERS}:
+            self._give_up(f"what {op.name} returns depends on the data")
+        results = tuple(
+            _Placeholder(Sample(NUMBERS[each], None, None) if each in NUMBERS else None)
+            for each in effects.returns
+        )
+        return results[0] if len(results) == 1 else results or None
+
+    def check(self, value: Value, aspect: Aspect, real: Any, frames: Frames = ()) -> Any:
+        """Answer from the sample, if it can tell."""
+        known = real.dtype if aspect == "dtype" else real.shape
+        if aspect == "value" or known is None or not self._knows_shapes:
+            self._give_up("it reads what only the data can tell")
+        return super().check(value, aspect, real, frames)
+
+    def _result(self, value: Value, real: Any, may_be_none: bool) -> object:
+        value._sample = real.sample
+        return (number_class(real.kind) or StandIn)(self, value, real)
+
+    def _give_up(self, why: str) -> NoReturn:
+        self.failure = why  # in case the kernel catches the error
+        raise _UntraceableError(why)
+
+
+class _Body(NamedTuple):
+    """One trace of a default kernel."""
+
+    arguments: dict[Value, Any]
+    steps: list[Step]
+    results: dict[Value, Any]  # what it gives for each result of the node
+
+    def nodes(self) -> list[Node]:
+        return [step for step in self.steps if isinstance(step, Node)]
+
+    def own_arrays(self) -> list[int]:
+        """Return the identities of the arrays that it did not get as arguments."""
+        calls = [(node.args, node.kwargs) for node in self.nodes()]
+        return [id(leaf) for leaf in leaves(calls) if _core.is_array(leaf)]
+
+
+class _Kernel:
+    """A default kernel in Python, called as the dispatcher calls it."""
+
+    def __init__(self, op: Op[..., Any], fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._shape = op._shape
+        parameters = list(inspect.signature(op).parameters.values())
+        is_body = fn is vars(op).get("__wrapped__")
+        takes = parameters_taken(op.name, op._shape, fn) or [not is_body] * len(parameters)
+        self._omitted = {
+            each.name: each.default
+            for each, is_taken in zip(parameters, takes, strict=True)
+            if not is_taken and each.default is not each.empty
+        }
+
+    def trace(self, node: Node, args: Any, kwargs: Any, knows_shapes: bool) -> _Body:
+        """Trace it on a node's arguments, under the node's guards."""
+        tracer = _DryTracer(knows_shapes)
+        args, kwargs = map_leaves(tracer.enter, self._without_defaults(args, kwargs))
+        guards = node._guards
+
+        def run(args: Any, kwargs: Any) -> Any:
+            if guards is None:
+                return self._fn(*args, **kwargs)
+            with _core.include(guards.included), _core.exclude(guards.excluded):
+                return self._fn(*args, **kwargs)
+
+        output = tracer.run(run, args, kwargs)
+        body = _Body(tracer.arguments, tracer.steps, _match_results(node, output))
+        if guards and guards.replace:
+            for inner in body.nodes():
+                inner._guards = (inner._guards or guards)._replace(replace=True)
+        return body
+
+    def _without_defaults(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        def is_given(name: str, tree: object) -> bool:
+            return name not in self._omitted or fingerprint(tree) != fingerprint(
+                self._omitted[name]
+            )
+
+        names = self._shape.positional
+        given = [i >= len(names) or is_given(names[i], tree) for i, tree in enumerate(args)]
+        # What follows an omitted argument goes by name, unless it can only go by position.
+        count = [*given, False].index(False)
+        for index, is_needed in enumerate(given):
+            if is_needed and not self._shape.positional_only <= index < len(names):
+                count = max(count, index + 1)
+        named = dict(zip(names[count:], args[count:], strict=False)) | kwargs
+        return args[:count], {name: tree for name, tree in named.items() if is_given(name, tree)}
+
+
+def _match_results(node: Node, output: object) -> dict[Value, Any]:
+    if output is not NotImplemented and not effects_of(node.op).returns:
+        return {}
+    found = leaves_as_in(node if node._parts is None else node._parts, output)
+    if found is None or any(
+        is_branch(each) or not (isinstance(each, Value) or is_scalar(each)) for each in found
+    ):
+        raise _UntraceableError("it declines, or makes its result without ops")
+    return dict(zip(results_of(node), found, strict=True))
+
+
+def _keeps_effects(node: Node, body: _Body) -> bool:
+    """Whether the op's effects come from ops, and not from plain Python that a graph leaves out."""
+    outer, inner = effects_of(node.op), [effects_of(each.op) for each in body.nodes()]
+    return (not outer.is_random or any(each.is_random for each in inner)) and (
+        not outer.changes_state or any(each.changes_state for each in inner)
+    )
+
+
+def _first_frames(node: Node) -> Frames:
+    while node.origins:
+        node = node.origins[0]
+    return node._frames
+
+
+class _Inliner(Rewriter):
+    def __init__(self, ops: tuple[Op[..., Any], ...]) -> None:
+        super().__init__()
+        self._knows_shapes = True  # until an op changes one in place
+        self._kernels = {
+            op: _Kernel(op, fn)
+            for op in ops
+            for _, key, _, is_fallback, is_in_force, *_, fn in _core.kernels_of(op)
+            if key is None and is_in_force and not is_fallback and fn is not None
+        }
+
+    def add(self, node: Node, origin: Node, within: tuple[Op[..., Any], ...] = ()) -> None:
+        """Add a node, or its kernel's steps. ``within`` has the ops that are being inlined."""
+        body = self._trace(node) if node.op in self._kernels and node.op not in within else None
+        if body is None:
+            self._knows_shapes &= not effects_of(node.op).reshapes
+            self.add_node(node, (origin,))
+            return
+        self.replacements.update(body.arguments)
+        for old, new in body.results.items():
+            if isinstance(new, Value) and new not in body.arguments:
+                new._sample = old._sample  # for the kernels that get it to read
+        for step in body.steps:
+            if isinstance(step, Check):
+                self.add_check(step._replace(frames=step.frames + _first_frames(origin)))
+            else:
+                self.add(step, origin, (*within, node.op))
+        self.replacements.update(self.current(body.results))
+
+    def _trace(self, node: Node) -> _Body | None:
+        kernel = self._kernels[node.op]
+        call = node, self.current(node.args), self.current(node.kwargs), self._knows_shapes
+        try:
+            body = kernel.trace(*call)
+            # An array that each call makes anew would be shared by all replays, writes and all.
+            if (arrays := body.own_arrays()) and arrays != kernel.trace(*call).own_arrays():
+                return None
+        except Exception:  # noqa: BLE001 - a kernel may refuse a stand-in in any way
+            return None
+        return body if _keeps_effects(node, body) else None
+
+
+def decompose(program: Program, ops: tuple[Op[..., Any], ...]) -> Program:
+    """Return a program with the default kernels of ``ops`` inlined, where they can be traced."""
+    for op in ops:
+        if not isinstance(op, _core.OpBase):
+            raise TypeError(f"decompose takes ops, not {type(op).__name__}")
+    inliner = _Inliner(ops)
+    for step in program.steps:
+        if isinstance(step, Check):
+            inliner.add_check(step)
+        else:
+            inliner.add(step, step)
+    return inliner.finish(program)
