@@ -15,6 +15,7 @@ neighbors = pytest.importorskip("sklearn.neighbors")
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DIGITS = EXAMPLES / "digits_knn"
 AUTOGRAD = EXAMPLES / "autograd"
+TRACING = EXAMPLES / "tracing"
 
 
 def run_python(*arguments, cwd=DIGITS):
@@ -121,3 +122,17 @@ print(grad.item(), grad.dtype)
 
 def test_autocast_and_no_grad_stack_on_autograd_and_kernels_get_plain_arrays():
     assert run_python("-c", STACKED_LAYERS_CHECK, cwd=AUTOGRAD).split() == ["12.0", "float64"]
+
+
+def test_the_traced_network_replays_on_numpy_and_torch_and_errors_point_at_the_model(tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("matplotlib")
+    report = run_python("replay.py", "--dot", tmp_path / "digits.dot", cwd=TRACING)
+    assert "Traced 6 ops, and simplified them to 5:" in report
+    accuracies = dict(re.findall(r"^Replay on (\w+): ([\d.]+)%", report, re.MULTILINE))
+    assert accuracies["NumPy"] == accuracies["torch"]
+    assert float(accuracies["NumPy"]) >= 95
+    assert "Both agree with the model on all 450 predictions." in report
+    assert re.search(r'model.py", line \d+, in forward\n +return add\(matmul\(hidden, w2', report)
+    ops = re.findall(r"= (\w+)\(", (tmp_path / "digits.dot").read_text())
+    assert ops == ["matmul", "add", "relu", "matmul", "add"]
