@@ -10,6 +10,7 @@ namespace fastdispatch::python {
 namespace py = pybind11;
 
 void bind_keys(py::module_& module);
+void bind_profile(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_replay(py::module_& module);
 

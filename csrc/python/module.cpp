@@ -88,6 +88,7 @@ void initialise(py::module_& module) {
   bind_schema(module);
   bind_keys(module);
   bind_registry(module);
+  bind_profile(module);
   bind_replay(module);
   module.def("connect", connect);
   module.def("begin_exit", begin_exit);

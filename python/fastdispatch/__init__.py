@@ -35,10 +35,12 @@ _LAZY = {
     "Graph": "._trace.graph",
     "GuardError": "._trace.steps",
     "Node": "._trace.steps",
+    "profile": "._profile",
     "trace": "._trace.tracer",
 }
 
 if _typing.TYPE_CHECKING:
+    from ._profile import profile
     from ._trace.graph import Graph
     from ._trace.steps import GuardError, Node
     from ._trace.tracer import trace
@@ -91,6 +93,7 @@ __all__ = [
     "ops",
     "overloads",
     "parse_schema",
+    "profile",
     "resolution_callback",
     "return_and_correct_aliasing",
     "trace",

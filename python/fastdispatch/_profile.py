@@ -1,0 +1,197 @@
+"""Counts and times calls, by op and by kernel."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, Self, final
+
+from . import _core
+from ._keys import layer
+
+_EVENTS_AT_A_TIME = 4096
+_OUTCOMES = ("returned", "declined", "raised")
+
+
+class Row(NamedTuple):
+    """The sums for an op, or for one of its kernels. Times are in seconds."""
+
+    op: str
+    kernel: str  # empty in an op's row, as is the place
+    place: str
+    calls: int
+    declined: int
+    total: float
+    own: float
+
+
+class _Layers:
+    """The profiler's layers are on, and have fallbacks, only while some profile is open."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._users = 0
+        self._fallbacks: tuple[_core.KernelHandle, ...] = ()
+
+    def acquire(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                top = layer("fastdispatch.profile", 2**31 - 1, reentrant=True)
+                bottom = layer("fastdispatch.profile_below", -(2**31), reentrant=True)
+                self._keys = bottom, top
+                self._fallbacks = _core.add_profile_fallbacks(top, bottom)
+                for key in self._keys:
+                    _core.enable(key)
+            self._users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                for key in reversed(self._keys):
+                    _core.disable(key)
+                for fallback in self._fallbacks:
+                    fallback.remove()
+
+    def reset_after_fork(self) -> None:
+        self._lock = threading.RLock()
+        _core.Recording.reset_after_fork()
+
+
+_layers = _Layers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_layers.reset_after_fork)
+
+
+@final
+class Profile:
+    """The calls that began and ended during its ``with`` block. ``print`` shows it as a table."""
+
+    def __init__(self, max_events: int) -> None:
+        self._recording = _core.Recording(max_events)
+        self._max_events = max_events
+        self._was_entered = False
+        self._is_open = False
+
+    def __enter__(self) -> Self:
+        if self._was_entered:
+            raise RuntimeError("a profile can be entered only once: call fd.profile() for another")
+        _layers.acquire()
+        self._was_entered = self._is_open = True
+        self._recording.open()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if not self._is_open:
+            raise RuntimeError("this profile cannot be left: it is not open")
+        self._is_open = False
+        self._recording.close()
+        _layers.release()
+
+    @property
+    def ops(self) -> dict[str, Row]:
+        """A row for each op, by its name, longest total time first."""
+        return {row.op: row for row in self._sorted_rows() if not row.kernel}
+
+    @property
+    def kernels(self) -> list[Row]:
+        """A row for each kernel that an op offered a call to, longest total time first."""
+        return [row for row in self._sorted_rows() if row.kernel]
+
+    @property
+    def dropped_events(self) -> int:
+        """How many events the Chrome trace lacks. The rows count them all the same."""
+        return self._recording.dropped_events()
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a timeline of calls and kernels, as JSON that Perfetto opens."""
+        with Path(path).open("w", encoding="ascii") as file:
+            file.write('{"traceEvents": [\n')
+            file.write(json.dumps(self._process_event()))
+            file.writelines(f",\n{json.dumps(event)}" for event in self._trace_events())
+            file.write(f'\n], "otherData": {{"dropped_events": {self.dropped_events}}}}}\n')
+
+    def __str__(self) -> str:
+        by_op: dict[str, list[Row]] = {}
+        for row in sorted(self._sorted_rows(), key=lambda row: bool(row.kernel)):
+            by_op.setdefault(row.op, []).append(row)
+        if not by_op:
+            return "no op was called"
+        table = [("op and kernel", "calls", "declined", "total ms", "own ms", "")]
+        table += [_cells(row) for rows in by_op.values() for row in rows]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), place]).rstrip()
+            for name, *numbers, place in table
+        ]
+        if self.dropped_events:
+            lines.append(f"The table is complete. The trace has {self._loss()}.")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _loss(self) -> str:
+        return f"dropped {self.dropped_events:,} events past max_events={self._max_events}"
+
+    def _rows(self) -> list[Row]:
+        return [
+            Row(op, kernel, place, calls, declined, total / 1e9, own / 1e9)
+            for op, kernel, place, calls, declined, total, own in self._recording.rows()
+        ]
+
+    def _sorted_rows(self) -> list[Row]:
+        return sorted(self._rows(), key=lambda row: -row.total)
+
+    def _process_event(self) -> dict[str, object]:
+        name = f"fastdispatch ({self._loss()})" if self.dropped_events else "fastdispatch"
+        return {"ph": "M", "name": "process_name", "pid": os.getpid(), "args": {"name": name}}
+
+    def _trace_events(self) -> Iterator[dict[str, object]]:
+        threads: dict[int, int] = {}  # viewers want small numbers
+        pid, done, more = os.getpid(), 0, True
+        while more:
+            events = self._recording.events(done, _EVENTS_AT_A_TIME)
+            rows = self._rows()  # after the events, for an open profile may have gained some
+            done, more = done + len(events), len(events) == _EVENTS_AT_A_TIME
+            for start, duration, thread, index, outcome in events:
+                row = rows[index]
+                yield {
+                    "ph": "X",
+                    "name": row.kernel or row.op,
+                    "cat": "kernel" if row.kernel else "op",
+                    "ts": start / 1e3,
+                    "dur": duration / 1e3,
+                    "pid": pid,
+                    "tid": threads.setdefault(thread, len(threads) + 1),
+                    "args": {"op": row.op, "place": row.place, "outcome": _OUTCOMES[outcome]},
+                }
+
+
+def _cells(row: Row) -> tuple[str, str, str, str, str, str]:
+    return (
+        f"  {row.kernel}" if row.kernel else row.op,
+        f"{row.calls:,}",
+        f"{row.declined:,}" if row.declined else "",
+        f"{row.total * 1e3:,.3f}",
+        f"{row.own * 1e3:,.3f}",
+        Path(row.place).name,
+    )
+
+
+def profile(*, max_events: int = 1_000_000) -> Profile:
+    """Return a context manager that counts and times the calls of every thread, C++ ones too.
+
+    It keeps the first ``max_events`` events, of 32 bytes each, for its Chrome trace. The table
+    counts every call whatever the limit.
+    """
+    if isinstance(max_events, bool) or not hasattr(max_events, "__index__"):
+        raise TypeError(f"max_events must be an int, not {type(max_events).__name__}")
+    limit = operator.index(max_events)
+    if limit < 0:
+        raise ValueError(f"max_events must be 0 or more, not {limit}")
+    return Profile(min(limit, sys.maxsize))
