@@ -37,7 +37,8 @@ def _ratio(result: Result) -> str:
     if speedup is None:
         return ""
     if speedup < 1 or (result.row.target and result.row.target.kind == "within"):
-        return f"{1 / speedup:.2f}x its time"
+        is_size = result.measured is not None and result.measured.unit == "MB"
+        return f"{1 / speedup:.2f}x its {'size' if is_size else 'time'}"
     return f"{speedup:.2f}x faster"
 
 

@@ -78,6 +78,9 @@ class Replay {
       const py::int_ index(frame.registers.size() - inputs_);
       python::call(annotate.ptr(), index.ptr(), object_of(error).get());
       throw;
+    } catch (const std::exception&) {
+      guard.become({});
+      throw;
     }
     guard.become({});
     return to_pybind(Ref::share(frame[result_]));
