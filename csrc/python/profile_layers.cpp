@@ -180,8 +180,7 @@ void bind_profile(py::module_& module) {
       .def("close", &Recording::close)
       .def("rows", list_rows)
       .def("events", list_events)
-      .def("dropped_events", &Recording::dropped_events)
-      .def_static("reset_after_fork", &Recording::reset_after_fork);
+      .def("dropped_events", &Recording::dropped_events);
   module.def("add_profile_fallbacks", add_profile_fallbacks);
 }
 

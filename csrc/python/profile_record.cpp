@@ -5,6 +5,11 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <utility>
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
 
 #include "core/dispatch_table.h"
 #include "core/text.h"
@@ -21,6 +26,7 @@ struct OpenSpan {
   bool can_call_again = false;  // it is off meanwhile, so calling its op passes the call on
   Word running_layers = 0;
   Word hidden_layers = 0;  // that `op.below` led through on the way to the bottom layer
+  std::uint64_t id = 0;
   Nanoseconds start = 0;
   Nanoseconds in_children = 0;
   Nanoseconds in_recursion = 0;  // in spans of the same row, which have counted it already
@@ -34,31 +40,61 @@ struct OpenProfiles {
   std::vector<Recording*> recordings;
 };
 
-OpenProfiles*& open_profiles() {
-  static auto* profiles = new OpenProfiles;
+OpenProfiles* open_profiles() {
+  static auto* const profiles = [] {
+#ifndef _WIN32
+    // A thread with no GIL may be changing a Recording, which the child must not get half changed.
+    pthread_atfork([] { open_profiles()->mutex.lock(); }, [] { open_profiles()->mutex.unlock(); },
+                   [] {
+                     open_profiles()->recordings.clear();
+                     open_profiles()->mutex.unlock();
+                   });
+#endif
+    return new OpenProfiles;
+  }();
   return profiles;
 }
 
 /// A call never awaits, so tasks that share a thread cannot interleave their spans.
 struct ThreadSpans {
   std::vector<OpenSpan> open;
+  std::uint64_t last_id = 0;
   std::uint64_t thread = PyThread_get_thread_ident();
 };
 
+/// The destructor of an older thread-local may call an op after this thread's spans were freed.
+/// It gets new ones, which are never freed.
 ThreadSpans& thread_spans() {
-  thread_local ThreadSpans spans;
-  return spans;
+  constinit thread_local ThreadSpans* spans = nullptr;
+  constinit thread_local bool is_ending = false;
+  struct Owner {
+    ~Owner() {
+      is_ending = true;
+      delete std::exchange(spans, nullptr);
+    }
+  };
+  if (spans == nullptr) {
+    spans = new ThreadSpans;
+    if (!is_ending) thread_local const Owner owner;
+  }
+  return *spans;
 }
 
 Nanoseconds now() noexcept {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-std::size_t push(const OpenSpan& span) {
-  std::vector<OpenSpan>& open = thread_spans().open;
-  open.push_back(span);
-  open.back().start = now();
-  return open.size() - 1;
+std::uint64_t push(const OpenSpan& span) {
+  ThreadSpans& spans = thread_spans();
+  OpenSpan& pushed = spans.open.emplace_back(span);
+  pushed.id = ++spans.last_id;
+  pushed.start = now();
+  return pushed.id;
+}
+
+/// The same kernel has another owner in each table that its op has had.
+const Kernel* kernel_of(const OpenSpan& span) noexcept {
+  return span.owner != nullptr ? span.owner->get() : nullptr;
 }
 
 std::string name_of(const Kernel& kernel, Word hidden_layers) {
@@ -79,33 +115,38 @@ Span::Span(const detail::OpImpl& op, Entry entry, Word running_layers) {
       return;
     }
   }
-  depth_ = push({.op = &op});
+  id_ = push({.op = &op});
 }
 
 Span::Span(const detail::OpImpl& op, const detail::Table& table, const detail::Step& step,
            Word running_layers) {
   const detail::OwnedTable& owned = detail::owned(table);
-  depth_ =
-      push({.op = &op,
-            .owner = &owned.kernels[static_cast<std::size_t>(&step - owned.step_storage.data())],
-            .can_go_below = step.gate != 0,
-            .can_call_again = step.turns_off != 0 || step.kernel->is_hook(),
-            .running_layers = running_layers});
+  id_ = push({.op = &op,
+              .owner = &owned.kernels[static_cast<std::size_t>(&step - owned.step_storage.data())],
+              .can_go_below = step.gate != 0,
+              .can_call_again = step.turns_off != 0 || step.kernel->is_hook(),
+              .running_layers = running_layers});
 }
 
 Span::~Span() {
+  if (id_ == kUntimed) return;
   const Nanoseconds end = now();
   std::vector<OpenSpan>& open = thread_spans().open;
-  // Greenlets and fibers can end spans out of order. One that was cut off is not timed.
-  if (depth_ >= open.size()) return;
-  const OpenSpan span = open[depth_];
-  open.resize(depth_);
+  // It is the last one, unless greenlets or fibers end spans out of order.
+  const auto found = std::ranges::find(open.rbegin(), open.rend(), id_, &OpenSpan::id);
+  if (found == open.rend()) return;
+  OpenSpan span = *found;
   const Nanoseconds duration = end - span.start;
-  if (!open.empty()) open.back().in_children += duration;
-  const auto same_row = std::find_if(open.rbegin(), open.rend(), [&](const OpenSpan& outer) {
-    return outer.op == span.op && outer.owner == span.owner;
+  const auto outer = std::next(found);
+  if (outer != open.rend()) outer->in_children += duration;
+  const auto same_row = std::find_if(outer, open.rend(), [&](const OpenSpan& each) {
+    return each.op == span.op && kernel_of(each) == kernel_of(span);
   });
   if (same_row != open.rend()) same_row->in_recursion += duration;
+  open.erase(outer.base());
+  // Greenlets' spans can overlap, and so add up to more than the one that they seem to be in.
+  span.in_children = std::min(span.in_children, duration);
+  span.in_recursion = std::min(span.in_recursion, duration);
 
   const std::lock_guard lock(open_profiles()->mutex);
   for (Recording* recording : open_profiles()->recordings) {
@@ -126,11 +167,6 @@ void Recording::open() {
 void Recording::close() noexcept {
   const std::lock_guard lock(open_profiles()->mutex);
   std::erase(open_profiles()->recordings, this);
-}
-
-void Recording::reset_after_fork() noexcept {
-  std::construct_at(&open_profiles()->mutex);
-  open_profiles()->recordings.clear();
 }
 
 std::vector<ProfileRow> Recording::rows() const {

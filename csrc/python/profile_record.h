@@ -52,14 +52,15 @@ class Span {
   Outcome outcome = Outcome::Raised;
 
  private:
-  static constexpr std::size_t kUntimed = ~std::size_t{0};
+  static constexpr std::uint64_t kUntimed = 0;
 
-  std::size_t depth_ = kUntimed;
+  std::uint64_t id_ = kUntimed;  // among those of its thread
 };
 
 struct OpenSpan;
 
 /// What one profile has seen. Any thread may use it, with or without the GIL.
+/// A forked child gets it closed.
 class Recording {
  public:
   explicit Recording(std::size_t max_events) : max_events_(max_events) {}
@@ -74,9 +75,6 @@ class Recording {
   /// Up to `count` events from index `first`, in the order in which they ended.
   std::vector<ProfileEvent> events(std::size_t first, std::size_t count) const;
   std::uint64_t dropped_events() const;
-
-  /// The thread that held the lock may not exist in the child, which records nothing further.
-  static void reset_after_fork() noexcept;
 
  private:
   friend class Span;

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self, final
 
 from . import _core
-from ._keys import layer
+from ._keys import Key, layer
 
 _EVENTS_AT_A_TIME = 4096
 _OUTCOMES = ("returned", "declined", "raised")
@@ -34,33 +34,40 @@ class _Layers:
     """The profiler's layers are on, and have fallbacks, only while some profile is open."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._users = 0
+        self.lock = threading.RLock()
+        self._users: set[_core.Recording] = set()
+        self._keys: tuple[Key, ...] = ()
         self._fallbacks: tuple[_core.KernelHandle, ...] = ()
 
-    def acquire(self) -> None:
-        with self._lock:
-            if self._users == 0:
+    def acquire(self, user: _core.Recording) -> None:
+        with self.lock:
+            if not self._fallbacks:
                 top = layer("fastdispatch.profile", 2**31 - 1, reentrant=True)
                 bottom = layer("fastdispatch.profile_below", -(2**31), reentrant=True)
                 self._keys = bottom, top
                 self._fallbacks = _core.add_profile_fallbacks(top, bottom)
-                for key in self._keys:
-                    _core.enable(key)
-            self._users += 1
+            self._users.add(user)
+            for key in self._keys:
+                _core.enable(key)
 
-    def release(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                for key in reversed(self._keys):
-                    _core.disable(key)
-                for fallback in self._fallbacks:
-                    fallback.remove()
+    def release(self, user: _core.Recording) -> None:
+        with self.lock:
+            self._users.discard(user)
+            if not self._users:
+                self._turn_off()
 
     def reset_after_fork(self) -> None:
-        self._lock = threading.RLock()
-        _core.Recording.reset_after_fork()
+        """The parent's profiles record nothing in the child, which may never leave their blocks."""
+        self.lock = threading.RLock()
+        self._users.clear()
+        self._turn_off()
+
+    def _turn_off(self) -> None:
+        fallbacks, self._fallbacks = self._fallbacks, ()
+        for key in reversed(self._keys):
+            _core.disable(key)
+        for fallback in fallbacks:
+            fallback.remove()
 
 
 _layers = _Layers()
@@ -79,11 +86,14 @@ class Profile:
         self._is_open = False
 
     def __enter__(self) -> Self:
-        if self._was_entered:
-            raise RuntimeError("a profile can be entered only once: call fd.profile() for another")
-        _layers.acquire()
-        self._was_entered = self._is_open = True
-        self._recording.open()
+        with _layers.lock:
+            if self._was_entered:
+                raise RuntimeError(
+                    "a profile can be entered only once: call fd.profile() for another"
+                )
+            _layers.acquire(self._recording)
+            self._was_entered = self._is_open = True
+            self._recording.open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -91,7 +101,7 @@ class Profile:
             raise RuntimeError("this profile cannot be left: it is not open")
         self._is_open = False
         self._recording.close()
-        _layers.release()
+        _layers.release(self._recording)
 
     @property
     def ops(self) -> dict[str, Row]:

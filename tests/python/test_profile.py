@@ -368,3 +368,55 @@ def test_a_forked_child_can_profile(run_python):
             print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert run_python(code) == "1"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_is_rid_of_its_parents_profile(run_python):
+    code = """
+        import os
+        op = fd.define("t::f(int n) -> int")
+        op.register("default", lambda n: n)
+        plain = op.explain(1)
+        with fd.profile():
+            if is_child := os.fork() == 0:
+                print(op.explain(1) == plain, flush=True)
+                own = fd.profile().__enter__()
+        if is_child:
+            op(1)
+            print(own.ops["t::f"].calls, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(code).split() == ["True", "1"]
+
+
+def test_recursion_counts_once_though_the_op_gains_a_kernel_meanwhile(define, keep):
+    down = define("down(int n) -> int")
+
+    @down.register("default")
+    def _(n):
+        if n == 0:
+            time.sleep(0.01)
+            return 0
+        keep(down.register("numpy", lambda n: n, override=True))
+        return down(n - 1)
+
+    with fd.profile() as p:
+        down(3)
+    assert p.kernels[0].total <= p.ops[down.name].total
+
+
+def test_calls_that_greenlets_end_out_of_order_are_all_counted(define):
+    greenlet = pytest.importorskip("greenlet")
+    pause = define("pause(int n) -> int")
+    main = greenlet.getcurrent()
+    pause.register("default", lambda n: main.switch())
+    with fd.profile() as p:
+        waiting = [greenlet.greenlet(pause) for _ in range(3)]
+        for each in waiting:
+            each.switch(0)
+        for i in (1, 0, 2):
+            waiting[i].switch(0)
+    rows = [p.ops[pause.name], *p.kernels]
+    assert [row.calls for row in rows] == [3, 3]
+    assert all(row.own >= 0 and row.total >= 0 for row in rows)
