@@ -3,6 +3,7 @@
 python dev.py demo            classify handwritten digits through one op with three kernels
 python dev.py test [ARGS]     run the C++ tests, then pytest with ARGS
 python dev.py bench [ARGS]    compare with other dispatchers (--help lists the ARGS)
+python dev.py docs            build the docs as a site, in build/docs
 python dev.py lint            run ruff, mypy and clang-format
 python dev.py setup [GROUPS]  only install: the package, and dependency groups of pyproject.toml
 """
@@ -113,6 +114,13 @@ def bench(*arguments: str) -> None:
     run("python", ROOT / "benchmarks/compare.py", *arguments, cwd=Path.cwd())
 
 
+def docs(*arguments: str) -> None:
+    setup("docs")
+    # An incremental build would not repeat the warnings of a page that has not changed.
+    flags = ["--fail-on-warning", "--fresh-env", "--quiet"]
+    run("python", "-m", "sphinx", *flags, *arguments, "docs", BUILD / "docs")
+
+
 def lint(*_: str) -> None:
     install_groups("lint")
     run("ruff", "check")
@@ -128,7 +136,7 @@ def lint(*_: str) -> None:
 
 
 def main(name: str = "", *arguments: str) -> None:
-    commands = {command.__name__: command for command in (demo, test, bench, lint, setup)}
+    commands = {command.__name__: command for command in (demo, test, bench, docs, lint, setup)}
     if name not in commands:
         print(__doc__)
         sys.exit(0 if name in {"-h", "--help"} else 2)
