@@ -10,9 +10,9 @@
 #include "fastdispatch/library.h"
 #include "python/bindings.h"
 #include "python/call.h"
-#include "python/cpp_step.h"
 #include "python/context.h"
 #include "python/convert.h"
+#include "python/cpp_step.h"
 #include "python/python_kernel.h"
 #include "python/values.h"
 
@@ -142,6 +142,27 @@ py::object wrap_cpp_kernel(py::handle op, const std::shared_ptr<Kernel>& kernel)
       Ref::checked(PyMethod_New(py::cpp_function(run, py::name("cpp_kernel")).ptr(), op.ptr())));
 }
 
+/// call_taking(op, function, takes, *args, **kwargs) runs a kernel that was found to lack some
+/// parameters only after it was registered. `takes` has a byte for each parameter.
+PyObject* call_taking(PyObject*, PyObject* const* values, Py_ssize_t count,
+                      PyObject* keywords) noexcept {
+  return entry_point([&] {
+    constexpr Py_ssize_t kLeading = 3;
+    OpObject& op = op_from_python(count >= kLeading ? values[0] : Py_None);
+    const auto flags = py::handle(values[2]).cast<std::string_view>();
+    if (flags.size() != op.parameters->count)
+      throw ValueError("takes needs one flag for each parameter");
+    BoundArguments bound(op);
+    bound.bind({values + kLeading, static_cast<std::size_t>(count - kLeading), keywords});
+    const BoundCall call{op, bound.data()};
+    const std::vector<bool> takes(flags.begin(), flags.end());
+    for (std::size_t i = 0; i < takes.size(); ++i) {
+      if (!takes[i] && !is_at_default(call, i)) return Ref::share(Py_NotImplemented);
+    }
+    return Ref::steal(call_canonical(values[1], call, takes));
+  });
+}
+
 py::object kernel_at(py::handle op, py::handle key) {
   const Word word = word_or_zero(key);
   const detail::Kernels kernels = detail::kernels_of(impl_of(op));
@@ -185,6 +206,10 @@ py::list list_kernels(py::handle op) {
 }  // namespace
 
 void bind_registry(py::module_& module) {
+  static PyMethodDef functions[] = {{"call_taking", function_cast<PyCFunction>(call_taking),
+                                     METH_FASTCALL | METH_KEYWORDS, nullptr},
+                                    {}};
+  check_status(PyModule_AddFunctions(module.ptr(), functions));
   py::class_<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
   module.def("define", define);
   module.def("define_function", define_function);

@@ -35,11 +35,13 @@ _LAZY = {
     "Graph": "._trace.graph",
     "GuardError": "._trace.steps",
     "Node": "._trace.steps",
+    "load_plugins": "._plugins",
     "profile": "._profile",
     "trace": "._trace.tracer",
 }
 
 if _typing.TYPE_CHECKING:
+    from ._plugins import load_plugins
     from ._profile import profile
     from ._trace.graph import Graph
     from ._trace.steps import GuardError, Node
@@ -88,6 +90,7 @@ __all__ = [
     "keys_of",
     "layer",
     "load_library",
+    "load_plugins",
     "local_keys",
     "op",
     "ops",

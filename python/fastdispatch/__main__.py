@@ -6,18 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import __version__, _core
+from ._plugins import load_plugins
 from ._tables import table_of_module
 
 
-def _show(parser: argparse.ArgumentParser, name: str) -> None:
+def _show(parser: argparse.ArgumentParser, name: str, groups: Sequence[str]) -> None:
     if name.endswith(".py") or "/" in name or not all(name.split(".")):
         parser.error(f"show takes a module's name, such as package.module, not {name!r}")
+    if not all(map(str.strip, groups)):
+        parser.error("--plugins takes the name of an entry-point group")
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module is there, and one of its own imports failed
         parser.error(str(error))
+    for group in groups:
+        load_plugins(group)
     print(table_of_module(module))
 
 
@@ -39,6 +44,9 @@ def _main(argv: Sequence[str] | None = None) -> None:
     commands = parser.add_subparsers(dest="command")
     show = commands.add_parser("show", help="tabulate a module's ops against keys")
     show.add_argument("module", help="the module or package to import")
+    show.add_argument(
+        "--plugins", action="append", default=[], metavar="GROUP", help="also load these plugins"
+    )
     gen = commands.add_parser("gen", help="generate C++ and Python bindings from a YAML file")
     gen.add_argument("yaml", type=Path, help="the file that lists the ops")
     gen.add_argument("--namespace", required=True, help="of the ops, and of the C++ code")
@@ -52,7 +60,7 @@ def _main(argv: Sequence[str] | None = None) -> None:
 
     options = parser.parse_args(argv)
     if options.command == "show":
-        _show(show, options.module)
+        _show(show, options.module, options.plugins)
     elif options.command == "gen":
         _generate(gen, options)
     elif options.cmake_dir:

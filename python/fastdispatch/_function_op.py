@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from . import _core
 from ._op import Op
 from ._origin import origin_of
+from ._registration import note
 from ._shape import Shape
 from ._tags import Tag, tag_bits
 
@@ -71,6 +72,7 @@ def op(
         shape.var_args,
         shape.var_kwargs,
     )
+    note(function.origin, fn, made.remove)
     update_wrapper(made, fn, updated=())
     own = getattr(fn, "__dict__", {})
     vars(made).update(

@@ -19,8 +19,9 @@ from typing import (
 
 from . import _core, _pickling
 from ._kernel_signature import parameters_taken
+from ._lazy_kernel import lazy_kernel
 from ._origin import origin_of
-from ._registration import Function, Registration, now_or_as_decorator
+from ._registration import Function, Registration, note, now_or_as_decorator
 from ._shape import Shape
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class Op(_core.OpBase, Generic[P, R]):
     def register(
         self,
         key: Key | str,
-        fn: Callable[..., Any],
+        fn: Callable[..., Any] | str,
         *,
         backend: Key | str | None = None,
         override: bool = False,
@@ -102,7 +103,7 @@ class Op(_core.OpBase, Generic[P, R]):
     def register(
         self,
         key: Key | str,
-        fn: Callable[..., Any] | None = None,
+        fn: Callable[..., Any] | str | None = None,
         *,
         backend: Key | str | None = None,
         override: bool = False,
@@ -111,18 +112,26 @@ class Op(_core.OpBase, Generic[P, R]):
 
         As a decorator it returns the function; with ``fn`` it returns a `Registration`.
         ``backend`` limits a layer's kernel to calls on that backend. ``override`` allows taking a
-        slot that another module holds.
+        slot that another module holds. A ``"package.module:function"`` is imported on its first
+        call.
         """
         slot, origin = _slot(key), origin_of(sys._getframe(1))
         limit = None if backend is None else _core.key(backend)
 
         def add(function: object) -> _core.KernelHandle:
-            if not callable(function):
+            if isinstance(function, str):
+                name = "default" if slot is None else slot.name
+                function = lazy_kernel(function, f"the {name!r} kernel of {self.name}", self)
+                takes = None
+            elif callable(function):
+                takes = parameters_taken(self.name, self._shape, function)
+            else:
                 raise TypeError(
                     f"a kernel of {self.name} must be callable, not {type(function).__name__}"
                 )
-            takes = parameters_taken(self.name, self._shape, function)
-            return _core.register_kernel(self, slot, limit, function, bool(override), origin, takes)
+            made = _core.register_kernel(self, slot, limit, function, bool(override), origin, takes)
+            note(origin, function, made.remove)
+            return made
 
         return now_or_as_decorator(add, fn)
 

@@ -3,16 +3,40 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, final, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, final, overload
 
 from . import _core
+from ._lazy_kernel import lazy_kernel
 from ._origin import origin_of
 
 if TYPE_CHECKING:
     from ._keys import Key
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Mark(NamedTuple):
+    """Tells registrations apart, and keeps no function alive."""
+
+    module: str
+    file: str
+    line: int
+    function_id: int
+
+
+class _Loading(threading.local):
+    record: Callable[[Mark, Callable[[], None] | None], None] | None = None
+
+
+loading = _Loading()  # `record` is set while this thread imports a plugin
+
+
+def note(origin: tuple[str, str, int], function: object, undo: Callable[[], None] | None) -> None:
+    """Tell the plugin that this thread is importing, if any, of a new op, kernel or fallback."""
+    if loading.record is not None:
+        loading.record(Mark(*origin, id(function)), undo)
 
 
 @final
@@ -56,11 +80,15 @@ def fallback(
 ) -> Callable[[Function], Function]: ...
 @overload
 def fallback(
-    key: Key | str, fn: Callable[..., Any], *, namespace: str | None = None, override: bool = False
+    key: Key | str,
+    fn: Callable[..., Any] | str,
+    *,
+    namespace: str | None = None,
+    override: bool = False,
 ) -> Registration: ...
 def fallback(
     key: Key | str,
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., Any] | str | None = None,
     *,
     namespace: str | None = None,
     override: bool = False,
@@ -68,7 +96,8 @@ def fallback(
     """Register one ``fn(op, args, kwargs)`` for every op of a namespace.
 
     With no ``namespace`` it serves every op, which only a layer's may. As a decorator it returns
-    the function; with ``fn`` it returns a `Registration`.
+    the function; with ``fn`` it returns a `Registration`. A ``"package.module:function"`` is
+    imported on its first call.
     """
     found, origin = _core.key(key), origin_of(sys._getframe(1))
     if not isinstance(namespace, str | None):
@@ -77,8 +106,13 @@ def fallback(
         raise ValueError("namespace is empty; leave it out to serve every op")
 
     def add(function: object) -> _core.KernelHandle:
+        if isinstance(function, str):
+            served = f"{namespace}::*" if namespace else "every op"
+            function = lazy_kernel(function, f"the {found.name!r} fallback for {served}")
         if not callable(function):
             raise TypeError(f"a fallback must be callable, not {type(function).__name__}")
-        return _core.register_fallback(namespace or "", found, function, bool(override), origin)
+        handle = _core.register_fallback(namespace or "", found, function, bool(override), origin)
+        note(origin, function, handle.remove)
+        return handle
 
     return now_or_as_decorator(add, fn)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from . import _core
 from ._op import Op
 from ._origin import is_in_function, origin_of
+from ._registration import loading, note
 from ._tags import Tag, tag_bits
 
 
@@ -49,7 +50,10 @@ def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., A
         raise TypeError(f"a schema must be a str, not {type(schema).__name__}")
     frame = sys._getframe(1)
     parsed = _core.parse_schema(schema)
-    return _core.define(parsed, tag_bits(tags), origin_of(frame), not is_in_function(frame))
+    origin = origin_of(frame)
+    made = _core.define(parsed, tag_bits(tags), origin, not is_in_function(frame))
+    note(origin, made, made.remove)
+    return made
 
 
 def load_library(path: str | os.PathLike[str]) -> None:
@@ -57,4 +61,18 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
     Loading it again does nothing. It is never unloaded.
     """
+    before = None if loading.record is None else _cpp_origins()
     _core.load_library(os.fsencode(path))
+    if before is not None:
+        for origin in _cpp_origins() - before:
+            note(origin, None, undo=None)
+
+
+def _cpp_origins() -> set[tuple[str, str, int]]:
+    found = (op for name in ops if (op := ops.get(name)) is not None)
+    return {
+        (module, file, line)
+        for op in found
+        for *_, module, file, line, function in _core.kernels_of(op)
+        if function is None
+    }

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._op import Op
+from ._plugins import plugin_of
+from ._registration import Mark
 from ._registry import ops
 
 if TYPE_CHECKING:
@@ -30,6 +32,10 @@ class _Kernel(NamedTuple):
         return "C++" if self.function is None else "Python"
 
     @property
+    def plugin(self) -> str | None:
+        return plugin_of(Mark(self.module, self.file, self.line, id(self.function)))
+
+    @property
     def column(self) -> str:
         name = "default" if self.key is None else self.key.name
         return name if self.backend is None else f"{name} on {self.backend.name}"
@@ -48,8 +54,9 @@ def _kernels_of(op: Op[..., Any]) -> list[_Kernel]:
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    columns = [column for column in zip(*rows, strict=True) if any(column)]
+    widths = [max(map(len, column)) for column in columns]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
 
 
 def table_of_op(op: Op[..., Any]) -> str:
@@ -59,6 +66,7 @@ def table_of_op(op: Op[..., Any]) -> str:
             each.slot,
             each.language if each.function is None else _name_of(each.function),
             f"{each.file}:{each.line}",
+            f"plugin {each.plugin}" if each.plugin else "",
             "" if each.in_force else "(overridden)",
         )
         for each in _kernels_of(op)
@@ -92,4 +100,14 @@ def table_of_module(module: ModuleType) -> str:
     for name, kernels in shown.items():
         cells = {k.column: "fallback" if k.is_fallback else k.language for k in reversed(kernels)}
         rows.append([name, *(cells.get(column, "-") for column in columns)])
-    return "\n".join(_aligned(rows))
+    return "\n".join([*_aligned(rows), *_plugin_lines(shown)])
+
+
+def _plugin_lines(shown: dict[str, list[_Kernel]]) -> list[str]:
+    rows = [
+        (name, each.column + " fallback" * each.is_fallback, plugin)
+        for name, kernels in shown.items()
+        for each in sorted(kernels, key=lambda each: each.rank)
+        if (plugin := each.plugin)
+    ]
+    return ["", *_aligned([("op", "key", "plugin"), *rows])] if rows else []

@@ -1,0 +1,124 @@
+"""Importing a group's entry points, undoing the imports that fail, and recalling who gave what."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from ._registration import Mark, loading
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+_broken: set[tuple[str, str, str]] = set()
+_plugin_of_mark: dict[Mark, str] = {}
+_plugin_of_module: dict[str, str] = {}
+
+
+def load_plugins(group: str) -> None:
+    """Import the installed entry points of a group, in the order of their names.
+
+    A plugin that fails is one `RuntimeWarning`, and is not tried again. The ops, kernels and
+    fallbacks of the modules whose import failed are removed. ``FASTDISPATCH_NO_PLUGINS=1`` in the
+    environment makes this do nothing.
+    """
+    if not isinstance(group, str):
+        raise TypeError(f"group must be a str, not {type(group).__name__}")
+    if not group.strip():
+        raise ValueError("group is empty; give an entry-point group, such as 'mylib.backends'")
+    if os.environ.get("FASTDISPATCH_NO_PLUGINS", "").strip() not in ("", "0"):
+        return
+    entries, failures = _find(group)
+    for entry in sorted(entries, key=lambda each: (each.name, each.value)):
+        identity = (group, entry.name, entry.value)
+        if identity in _broken:
+            continue
+        try:
+            _load(entry)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin may raise anything
+            _broken.add(identity)
+            failures.append(
+                f"the plugin {_label(entry)} of {group!r} is skipped, because importing "
+                f"{entry.value!r} raised {type(error).__name__}: {error}"
+            )
+    # Last, so that the other plugins load even where warnings are errors.
+    for failure in failures:
+        warnings.warn(failure, RuntimeWarning, stacklevel=2)
+
+
+def plugin_of(mark: Mark) -> str | None:
+    """Return the plugin that gave a kernel, if one did."""
+    # By module too: a plugin that the program imported itself registered while nobody watched.
+    inside = (name for name in _plugin_of_module if f"{mark.module}.".startswith(f"{name}."))
+    return _plugin_of_mark.get(mark) or _plugin_of_module.get(max(inside, key=len, default=""))
+
+
+def _find(group: str) -> tuple[list[EntryPoint], list[str]]:
+    """Return the group's entry points, and a complaint for each package that cannot be read."""
+    from importlib.metadata import distributions, entry_points  # slow to import
+
+    try:
+        return list(entry_points(group=group)), []
+    except (TypeError, ValueError):
+        pass  # one malformed file, in any package, must not take the others with it
+    entries, failures = [], []
+    first_on_the_path = {each.name: each for each in reversed(list(distributions()))}
+    for name, package in first_on_the_path.items():
+        try:
+            entries += list(package.entry_points.select(group=group))
+        except (TypeError, ValueError) as error:
+            failures.append(f"the entry points of {name} are malformed, and skipped: {error}")
+    return entries, failures
+
+
+def _label(entry: EntryPoint) -> str:
+    return f"{entry.name} ({entry.dist.name} {entry.dist.version})" if entry.dist else entry.name
+
+
+def _load(entry: EntryPoint) -> None:
+    made: list[tuple[ModuleSpec, Callable[[], None] | None, Mark]] = []
+
+    def record(mark: Mark, undo: Callable[[], None] | None) -> None:
+        importing = next(_imports_under_way(sys._getframe()), ModuleSpec(entry.module, None))
+        made.append((importing, undo, mark))
+
+    outer, loading.record = loading.record, record
+    try:
+        module = import_module(entry.module)
+        # A plugin that is imported first gets here through its library, still half made.
+        if not _is_importing(getattr(module, "__spec__", None)):
+            entry.load()
+        _plugin_of_module[entry.module] = _label(entry)
+    finally:
+        loading.record = outer
+        # After a success too, for the plugin may have caught the failure of an optional module.
+        label = _label(entry) if made else ""
+        for importing, undo, mark in reversed(made):
+            if undo is not None and _has_failed(importing):
+                undo()
+            else:
+                _plugin_of_mark[mark] = label
+
+
+def _is_importing(spec: object) -> bool:
+    return bool(getattr(spec, "_initializing", False))
+
+
+def _imports_under_way(frame: FrameType | None) -> Iterator[ModuleSpec]:
+    """Yield the modules that the current plugin is in the middle of importing, innermost first."""
+    while frame is not None and frame.f_code is not _load.__code__:
+        spec = frame.f_globals.get("__spec__")
+        if frame.f_code.co_name == "<module>" and spec is not None and _is_importing(spec):
+            yield spec
+        frame = frame.f_back
+
+
+def _has_failed(spec: ModuleSpec) -> bool:
+    """Python takes a module out of ``sys.modules`` when its import fails."""
+    return sys.modules.get(spec.name) is None
