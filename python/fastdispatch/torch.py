@@ -1,0 +1,150 @@
+"""Ops under ``torch.compile``, ``torch.export`` and autograd. It needs the extra ``torch``."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from ._bridge_op import define_in_torch, tensors_in
+from ._bridge_schema import FRESH, BridgeSchema
+from ._op import Op
+from ._optional import require
+
+__all__ = ["bridge"]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_torch: Any = require("torch", "torch")
+
+# Looked up once: each attribute would cost the eager path as much as the test that it names.
+_Tensor = _torch.Tensor
+_Parameter = _torch.nn.Parameter
+_forward_ad = _torch.autograd.forward_ad
+_is_compiling = _torch.compiler.is_dynamo_compiling
+_is_grad_enabled = _torch.is_grad_enabled
+_dispatch_modes = _torch._C._len_torch_dispatch_stack
+_has_function_modes = _torch._C._is_torch_function_mode_enabled
+_has_transforms = _torch._C._are_functorch_transforms_active
+_is_jit_tracing = _torch._C._is_tracing
+
+
+def bridge(
+    op: Op[_P, _R],
+    fake: Callable[..., Any] | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[_P, _R]:
+    """Return a function that calls ``op``, and that torch can compile and differentiate.
+
+    ``fake(*args, **kwargs)`` returns what a kernel would, but computes only shapes, strides and
+    dtypes. An op that returns nothing needs none. ``backward(grad, *args, **kwargs)`` returns one
+    gradient for each ``Tensor`` parameter.
+
+    An eager call that needs no gradient goes straight to ``op``. Any other goes through a new torch
+    custom op, the function's attribute ``torch_op``. A schema that torch cannot compile raises
+    `SchemaError`.
+    """
+    if not isinstance(op, Op):
+        raise TypeError(f"bridge takes a fastdispatch op, not {type(op).__name__}")
+    schema = BridgeSchema(op)
+    _check_functions(schema, fake, backward)
+    torch_op = define_in_torch(op, schema, fake, backward)
+    node = _uncached(torch_op)
+    direct: Callable[..., Any] = _marking_writes(op, schema) if schema.written else op
+
+    def bridged(*args: Any, **kwargs: Any) -> Any:
+        if _is_compiling():
+            return _call_through_torch(node, schema, fake, args, kwargs)
+        values = (*args, *kwargs.values()) if kwargs else args
+        if (
+            _dispatch_modes()
+            or _has_function_modes()
+            or _has_transforms()
+            or _is_jit_tracing()
+            or _forward_ad._current_level >= 0
+            or _needs_torch(values)
+        ) and tensors_in(list(values)):
+            return _call_through_torch(torch_op, schema, fake, args, kwargs)
+        return direct(*args, **kwargs)
+
+    # Dynamo caches by code object, and allows each only a few compilations.
+    bridged.__code__ = bridged.__code__.replace(co_name=op.__name__)
+    functools.update_wrapper(bridged, op, updated=())
+    vars(bridged)["torch_op"] = torch_op
+    return bridged
+
+
+def _check_functions(schema: BridgeSchema, fake: object, backward: object) -> None:
+    for name, fn in (("fake", fake), ("backward", backward)):
+        if fn is not None and not callable(fn):
+            raise TypeError(f"{schema.name}: {name}= must be callable, not {type(fn).__name__}")
+    if fake is None and schema.returns:
+        raise TypeError(f"{schema.name} returns a tensor, so bridge needs fake= to tell its shape")
+    if backward is not None and schema.written:
+        raise ValueError(
+            f"{schema.name} writes to an argument, and torch cannot differentiate such a custom "
+            "op. Leave backward= out, or bridge an op that returns a new tensor."
+        )
+
+
+def _uncached(torch_op: Any) -> Any:
+    """Keep AOTAutograd's disk cache from serving the ``backward`` of an earlier run.
+
+    It knows a custom op only by its name, but passes over a graph that calls a plain function.
+    """
+
+    def call(*values: Any) -> Any:
+        return torch_op(*values)
+
+    return _torch.compiler.allow_in_graph(call)
+
+
+def _needs_torch(values: tuple[Any, ...] | list[Any]) -> bool:
+    """Whether any tensor is more than its memory."""
+    for value in values:
+        cls = type(value)
+        if cls is _Tensor or cls is _Parameter:
+            if value.is_meta or (value.requires_grad and _is_grad_enabled()):
+                return True
+        elif isinstance(value, (list, tuple)):
+            if _needs_torch(value):
+                return True
+        elif issubclass(cls, _Tensor):
+            return True
+    return False
+
+
+def _marking_writes(op: Op[..., Any], schema: BridgeSchema) -> Callable[..., Any]:
+    """A kernel may write through NumPy, and autograd must notice if it had saved that tensor."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out = op(*args, **kwargs)
+        values = schema.bind(args, kwargs)
+        _torch._C._increment_version(tensors_in([values[index] for index in schema.written]))
+        return out
+
+    return call
+
+
+def _call_through_torch(
+    torch_op: Any, schema: BridgeSchema, fake: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Dynamo traces this. It refuses the cases in which a custom op loses a gradient silently."""
+    values = schema.bind(args, kwargs)
+    if _forward_ad._current_level >= 0:
+        raise RuntimeError(f"{schema.name}: a bridged op has no forward-mode gradient")
+    if schema.written and _is_grad_enabled() and any(x.requires_grad for x in tensors_in(values)):
+        raise RuntimeError(
+            f"{schema.name} writes to an argument, so it has no gradient, but an argument requires "
+            "one. Call it under torch.no_grad(), or detach its arguments."
+        )
+    if not schema.takes_sources:
+        return torch_op(*values)
+    if schema.sources is None:
+        fake_args, fake_kwargs = schema.unbind(values)
+        sources = schema.sources_of(schema.split(fake(*fake_args, **fake_kwargs)), values)
+    else:
+        sources = list(schema.sources)
+    results = schema.split(torch_op(*values, sources))
+    return schema.join([results[i] if at == FRESH else values[at] for i, at in enumerate(sources)])
