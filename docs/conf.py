@@ -17,7 +17,7 @@ html_show_copyright = False
 myst_heading_anchors = 4
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "undoc-members": True}
-# The site builds without the optional libraries.
+# The site builds without the large optional libraries.
 autodoc_mock_imports = ["dask", "distributed", "torch"]
 
 
