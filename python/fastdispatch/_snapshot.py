@@ -1,0 +1,136 @@
+"""The caller's kernels, described so that a worker can load them and prove that it has them."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import threading
+from typing import Any, NamedTuple
+
+from . import _classes, _core
+from ._bound import inspected
+from ._mode import Mode
+from ._op import Op
+from ._registry import load_library, ops
+
+_loading = threading.RLock()
+
+
+class _Kernel(NamedTuple):
+    """A kernel, known by where it was registered. Paths of Python files differ between machines."""
+
+    slot: str
+    key: str | None
+    backend: str | None
+    source: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.slot} from {self.source}, line {self.line}"
+
+
+def _describe(op: Op[..., Any]) -> tuple[tuple[_Kernel, ...], list[str]]:
+    """Return the kernels in force, and the sources to load for them, oldest first."""
+    stacked, in_force = [], set()
+    for slot, key, backend, _, is_in_force, source, _, line, *_ in _core.kernels_of(op):
+        # Ours serve the caller alone: the Dask fallback and the profiler.
+        if source == "fastdispatch.dask" or (key and key.name.startswith("fastdispatch.")):
+            continue
+        names = [None if each is None else each.name for each in (key, backend)]
+        stacked.append(_Kernel(slot, names[0], names[1], source, line))
+        if is_in_force:
+            in_force.add(stacked[-1])
+    owner = _core.origin_of(op)[0]
+    sources = [owner, vars(op).get("_made_by", owner), *(each.source for each in stacked[::-1])]
+    # Repeats stay: a line that has run again may have registered another closure.
+    return tuple(each for each in stacked if each in in_force), sources
+
+
+def _named_claims() -> list[tuple[str, int, str]]:
+    """Return each backend and its priority, with a class of it that can be found by name."""
+    claims = []
+    for claim, backend in tuple(_classes._claims):
+        name = claim if isinstance(claim, str) else _classes.class_name(claim)
+        if isinstance(claim, str) or _classes._resolve(name) is claim:
+            claims.append((backend, _core.key(backend).priority, name))
+    return claims
+
+
+class Snapshot:
+    """Every op's kernels now. It covers all ops, because a kernel may call any of them."""
+
+    def __init__(self) -> None:
+        self.kernels: dict[str, tuple[_Kernel, ...]] = {}
+        self.claims = _named_claims()
+        self._sources: dict[str, None] = {}
+        self._failures: dict[str, str] = {}
+        for name in sorted(ops):
+            if (op := ops.get(name)) is not None:
+                self.kernels[name], sources = _describe(op)
+                self._sources.update(dict.fromkeys(sources))
+
+    def load(self) -> None:
+        """Load what this process can. A failure matters only to a call that needs the source."""
+        with _loading:
+            for source in self._sources:
+                try:
+                    if os.path.isabs(source):  # noqa: PTH117 - pathlib is slow to import
+                        load_library(source)
+                    else:
+                        importlib.import_module(source)
+                except Exception as error:  # noqa: BLE001 - reported by `difference`
+                    self._failures[source] = f"{type(error).__name__}: {error}"
+            for backend, priority, name in self.claims:
+                # A backend that this process has set up otherwise stays as it is.
+                with contextlib.suppress(_core.RegistrationError):
+                    _classes.backend(backend, name, priority)
+
+    def difference(self, name: str, wanted: list[_Kernel], found: list[_Kernel]) -> str:
+        """Say how this process differs from the caller, and what to do."""
+        lines = [f"{name} would not run the kernels here that it had when it was called."]
+        for each in dict.fromkeys(wanted + found):
+            if wanted.count(each) > found.count(each):
+                failure = self._failures.get(each.source)
+                lines.append(f"Missing: {each}" + (f" ({failure})" if failure else ""))
+            elif wanted.count(each) < found.count(each):
+                lines.append(f"Extra: {each}")
+        lines.append(
+            "Register kernels at the top level of a module or library that every worker can load, "
+            "keep them until the work is done, and restart workers after changing them."
+        )
+        return "\n".join(lines)
+
+
+class KernelCheck(Mode):
+    """Refuses a call that could reach other kernels than the snapshot's, and declines the rest."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._alike: set[str] = set()
+
+    def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        wanted = self._snapshot.kernels.get(op.name)
+        if wanted is None or op.name in self._alike or ops.get(op.name) is not op:
+            return NotImplemented
+        found, _ = _describe(op)
+        if found == wanted:
+            self._alike.add(op.name)
+            return NotImplemented
+        on = _keys_on(inspected(op, args, kwargs))
+        ours, theirs = (
+            [each for each in kernels if each.key in on and each.backend in on]
+            for kernels in (wanted, found)
+        )
+        if ours != theirs:
+            raise _core.DispatchError(self._snapshot.difference(op.name, ours, theirs))
+        return NotImplemented
+
+
+def _keys_on(objects: list[Any]) -> set[str | None]:
+    """Return the names of a call's keys. ``None`` stands for the default, and for any backend."""
+    included, excluded, off = _core.local_keys()
+    keys = {*included, *(key for each in objects for key in _core.keys_of(each))}
+    layers = {key for key in keys if _core.key_info(key)[2]} - {*excluded, *off}
+    backend = _core.backend_of(tuple(objects))
+    return {None, *(key.name for key in layers), backend.name if backend else None}

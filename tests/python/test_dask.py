@@ -1,0 +1,294 @@
+"""Pointwise ops on Dask arrays: in this process, and on a cluster of worker processes."""
+
+import os
+import pickle
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import fastdispatch as fd
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+from fastdispatch.dask import install  # noqa: E402
+
+X = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.fixture
+def x():
+    return da.from_array(X, chunks=(2, 3))
+
+
+@pytest.fixture
+def make(namespace, define, keep):
+    keep(install(namespace))
+
+    def make_op(schema, kernel, tags="pointwise"):
+        op = define(schema, tags=tags)
+        op.register("numpy", kernel)
+        return op
+
+    return make_op
+
+
+@pytest.fixture
+def add(make):
+    return make("add(Tensor x, *, Tensor y) -> Tensor", lambda x, *, y: x + y)
+
+
+def assert_lazy(found, expected):
+    assert isinstance(found, da.Array)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(found.compute(), expected, strict=True)
+
+
+@pytest.mark.parametrize("y", [X, X[0], X[:, :1], np.stack([X, X]), np.array(2j), X[:0, None]])
+def test_numpy_and_dask_arguments_broadcast(add, x, y):
+    assert_lazy(add(x, y=y), X + y)
+    assert_lazy(add(y, y=x), X + y)
+    assert_lazy(add(x, y=da.from_array(y, chunks=1)), X + y)
+
+
+def test_the_dtype_is_the_kernels(add, make, x):
+    assert_lazy(add(x.astype("f4"), y=2.0), X.astype("f4") + 2)
+    assert_lazy(add(x.sum(), y=1), np.array(67.0))
+    assert_lazy(make("big(Tensor x) -> Tensor", lambda x: x > 4)(x), X > 4)
+
+
+def test_blocks_of_unknown_size_work(add, x):
+    assert add(x[x > 9], y=1).compute().tolist() == [11, 12]
+
+
+def test_several_returns_and_lists(make, x):
+    both = make("both(Tensor[] xs) -> (Tensor, Tensor)", lambda xs: (sum(xs), xs[0] > 2))
+    total, mask = both([x, X[0], 1])
+    assert_lazy(total, X + X[0] + 1)
+    assert_lazy(mask, X > 2)
+
+
+def test_a_write_rebinds_the_dask_array_and_leaves_its_source_alone(make, x):
+    add_ = make("add_(Tensor(a!) x, Tensor y) -> Tensor(a!)", lambda x, y: np.add(x, y, out=x))
+    source = x.persist()
+    target = source.copy()
+    assert add_(target, X[0]) is target
+    assert add_(target, target) is target
+    for _ in range(2):
+        assert_lazy(target, 2 * (X + X[0]))
+    assert_lazy(source, X)
+    with pytest.raises(TypeError, match="only to a Dask array"):
+        add_(X.copy(), x)
+    with pytest.raises(ValueError, match="cannot write a result of shape"):
+        add_(x[0], x)
+
+
+def test_a_function_may_write_to_a_keyword(namespace, keep, x):
+    @fd.op(name=f"{namespace}::twice", tags="pointwise", mutates="out")
+    def twice(x, *, out=None) -> None:
+        out[...] = 2 * x
+
+    keep(install(namespace))
+    out = da.zeros((3, 4), chunks=1, dtype="f4")
+    assert twice(x, out=out) is None
+    assert_lazy(out, 2 * X.astype("f4"))
+
+
+def test_what_cannot_go_block_by_block_is_refused(add, make, x):
+    with pytest.raises(fd.DispatchError):
+        make("total(Tensor x) -> Tensor", np.cumsum, tags=())(x)
+    with pytest.raises(ValueError, match="do not broadcast"):
+        add(x, y=np.ones(5))
+    with pytest.raises(TypeError, match="'y' is a list"):
+        add(x, y=[1, 2, 3, 4])
+    with pytest.raises(TypeError, match="returns int"):
+        make("size(Tensor x) -> int", lambda x: x.size)(x)
+    with pytest.raises(TypeError, match="where dispatch does not look"):
+        make("opaque(Tensor x, Any y) -> Tensor", lambda x, y: x)(x, x)
+    with pytest.raises(ValueError, match="tagged pointwise, but"):
+        make("head(Tensor x) -> Tensor", lambda x: x[:1])(x).compute()
+    with pytest.raises(TypeError, match="must not depend on the values"):
+        make("root(Tensor x) -> Tensor", np.emath.sqrt)(-x).compute()
+    with pytest.raises(ValueError, match="no namespace"):
+        install("space::add")
+
+
+def test_keys_follow_the_guards_the_arguments_and_the_kernels(add, x, layer):
+    names = [add(x, y=1).name, add(x, y=1.0).name, add(x, y=2).name]
+    for guard in (fd.include(layer), fd.exclude(layer)):
+        with guard:
+            names.append(add(x, y=1).name)
+    with add.register("numpy", lambda x, *, y: x):
+        names.append(add(x, y=1).name)
+    assert len(set(names)) == len(names)
+
+
+def test_only_equal_deterministic_calls_share_a_key(add, make, x):
+    noisy = make("noisy(Tensor x) -> Tensor", lambda x: x, tags=["pointwise", "nondeterministic"])
+    assert add(x, y=1).name == add(x, y=1).name
+    assert noisy(x).name != noisy(x).name
+
+
+def test_a_kernel_removed_before_computing_is_an_error(add, x):
+    with add.register("numpy", lambda x, *, y: x - y):
+        lazy = add(x, y=1)
+        assert_lazy(lazy, X - 1)
+    with pytest.raises(fd.DispatchError, match="Missing"):
+        lazy.compute()
+
+
+class Locked(fd.Mode):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def dispatch(self, op, args, kwargs):
+        return NotImplemented
+
+
+def test_what_does_not_pickle_says_what_to_do(add, x):
+    with Locked():
+        lazy = add(x, y=1)
+    assert_lazy(lazy, X + 1)
+    with pytest.raises(pickle.PicklingError, match=r'lock.*scheduler="threads"'):
+        lazy.compute(scheduler="processes", num_workers=1)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": True}
+    # Even with no dashboard the scheduler serves HTTP, by default on every interface.
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, scheduler_kwargs=scheduler, **options
+        ) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def remote(cluster, tmp_path):
+    """Computes on the cluster, whose workers can import the test's modules but have not yet."""
+
+    def add_to_path():
+        sys.path.append(str(tmp_path))
+
+    cluster.run(add_to_path)
+    return lambda lazy: cluster.compute(lazy).result(timeout=60)
+
+
+@pytest.fixture
+def library(import_source, namespace, keep):
+    keep(install(namespace))
+    return import_source(f"""
+        import os
+        import numpy as np
+
+        @fd.op(name="{namespace}::inner", tags="pointwise")
+        def inner(x):
+            return x + 1
+
+        @fd.op(name="{namespace}::outer", tags="pointwise")
+        def outer(x):
+            return 10 * inner(x), np.full(x.shape, os.getpid())
+    """)
+
+
+def test_ops_run_in_the_worker_processes(remote, library, x):
+    values, processes = map(remote, library.outer(x))
+    assert values.tolist() == (10 * (X + 1)).tolist()
+    assert os.getpid() not in processes
+
+
+def test_a_module_that_only_adds_a_kernel_reaches_the_workers(remote, library, import_source, x):
+    import_source(f"fd.ops['{library.inner.name}'].register('numpy', lambda x: -x)")
+    assert remote(library.outer(x)[0]).tolist() == (-10 * X).tolist()
+
+
+def test_a_kernel_named_by_string_reaches_the_workers(
+    remote, library, write_module, import_source, x
+):
+    kernels = write_module("def negate(x): return -x")
+    import_source(f"fd.ops['{library.inner.name}'].register('numpy', '{kernels}:negate')")
+    with fd.profile():
+        assert remote(library.inner(x)).tolist() == (-X).tolist()
+
+
+def test_guards_reach_the_workers(cluster, remote, library, import_source, x, layer):
+    import_source(f"""
+        layer = fd.layer("{layer.name}")
+        fd.ops["{library.inner.name}"].register(layer, lambda x: -x, backend="numpy")
+    """)
+    with fd.include(layer):
+        included = library.inner(x)
+        with fd.exclude(layer):
+            excluded = library.inner(x)
+    fd.enable(layer)
+    try:
+        enabled = library.inner(x)
+    finally:
+        fd.disable(layer)
+    assert remote(da.stack([included, excluded, enabled])).tolist() == [
+        each.tolist() for each in (-X, X + 1, -X)
+    ]
+    cluster.run(fd.enable, layer)
+    try:
+        assert remote(library.inner(x)).tolist() == (X + 1).tolist()
+    finally:
+        cluster.run(fd.disable, layer)
+
+
+def test_modes_reach_the_workers(remote, library, import_source, x):
+    modes = import_source("""
+        class Negate(fd.Mode):
+            def dispatch(self, op, args, kwargs):
+                return -args[0] if fd.backend_of(*args).name == "numpy" else NotImplemented
+    """)
+    with modes.Negate():
+        lazy = library.inner(x)
+    assert remote(lazy).tolist() == (-X).tolist()
+
+
+def test_a_cpp_library_reaches_the_workers(remote, native, x):
+    with install("native"):
+        assert remote(native.scale(x, 3.0)).tolist() == (3 * X).tolist()
+
+
+def test_a_cpp_kernel_of_a_python_op_reaches_the_workers(
+    run_python, write_module, tmp_path, library_path
+):
+    module = write_module("""
+        twice = fd.define("early::twice(int n) -> int")
+
+        @fd.op(name="late::shift", tags="pointwise")
+        def shift(x):
+            return x + twice(21)
+    """)
+    program = f"""
+        import dask.array, distributed, fastdispatch.dask, {module}
+        fd.load_library(sys.argv[1])
+        fastdispatch.dask.install("late")
+        with distributed.LocalCluster(
+            n_workers=1, host="127.0.0.1", dashboard_address=None, silence_logs=50,
+            scheduler_kwargs={{"dashboard": False, "dashboard_address": "127.0.0.1:0"}},
+        ) as cluster, distributed.Client(cluster):
+            print({module}.shift(dask.array.zeros(2, chunks=1)).compute())
+    """
+    env = {"PYTHONPATH": str(tmp_path)}
+    assert run_python(program, library_path("early"), env=env) == "[42. 42.]"
+
+
+def test_a_kernel_that_workers_cannot_load_is_an_error_only_where_it_matters(remote, library, x):
+    library.inner.register("torch", lambda x: x)
+    assert remote(library.inner(x)).tolist() == (X + 1).tolist()
+    library.inner.register("numpy", lambda x: x)
+    with pytest.raises(fd.DispatchError, match=r"(?s)inner would not.*Missing.*top level"):
+        remote(library.outer(x)[0])
+
+
+def test_an_op_that_workers_cannot_define_says_what_to_do(remote, add, x):
+    with pytest.raises(LookupError, match="Define it at the top level"):
+        remote(add(x, y=1))
