@@ -87,6 +87,7 @@ void bind_classes(py::module_& module) {
 void bind_state(py::module_& module) {
   module.def("enable", [](py::handle layer) { enable(key_of(layer)); });
   module.def("disable", [](py::handle layer) { disable(key_of(layer)); });
+  module.def("enabled_layers", [] { return wrap(detail::key_set_of(detail::process_layers)); });
   module.def("local_keys", [] {
     const Word off = synced_state().handlers.off;
     const LocalKeys keys = local_keys();

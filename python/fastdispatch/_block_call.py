@@ -4,24 +4,15 @@ from __future__ import annotations
 
 import copy
 import pickle
-import re
 import uuid
 from typing import Any
 
 from . import _core
-from ._keys import KeySet
 from ._op import Op
 from ._optional import require
 from ._registry import ops
 from ._snapshot import KernelCheck, Snapshot
 from ._state import State, capture_state
-
-_ENABLED = re.compile(r"^  layer '(.+?)' from (?:.*; )?fd\.enable", re.MULTILINE)
-
-
-def _enabled_layers(op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> KeySet:
-    """Return the layers that are on for the whole process, which only `explain` tells."""
-    return KeySet(*_ENABLED.findall(op.explain(*args, **kwargs)))
 
 
 class Slot:
@@ -39,7 +30,7 @@ class Call:
     ) -> None:
         self.op, self.args, self.kwargs, self.written = op, args, kwargs, written
         state = capture_state()
-        self.included = state._included | (_enabled_layers(op, args, kwargs) - state._excluded)
+        self.included = state._included | (_core.enabled_layers() - state._excluded)
         self.excluded, self.modes = state._excluded, state._modes
 
     def run(self, blocks: list[Any]) -> tuple[Any, list[Any]]:
@@ -99,7 +90,7 @@ class BlockCall:
 
     def __call__(self, *blocks: Any) -> Any:
         call = self._loaded()
-        only_here = _enabled_layers(call.op, call.args, call.kwargs) - call.included
+        only_here = _core.enabled_layers() - call.included
         modes = (*call.modes, KernelCheck(self._snapshot))
         with State(call.included, call.excluded | only_here, modes):
             outputs = call.outputs(*call.run(list(blocks)))

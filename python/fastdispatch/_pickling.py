@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._keys import Key, KeySet
     from ._mode import Mode
     from ._op import Op
+    from ._snapshot import Snapshot
     from ._state import State
 
 
@@ -50,3 +51,13 @@ def load_state(included: KeySet, excluded: KeySet, modes: tuple[Mode, ...]) -> S
     from ._state import State
 
     return State(included, excluded, modes)
+
+
+def load_checked_state(
+    included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], snapshot: Snapshot
+) -> State:
+    """Load the sender's kernels, and return a state that refuses to run others."""
+    from ._snapshot import KernelCheck
+
+    snapshot.load()
+    return load_state(included, excluded, (*modes, KernelCheck(snapshot)))

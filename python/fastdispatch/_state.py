@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, Self, final
 
 from . import _core, _pickling
@@ -44,6 +46,21 @@ class State:
         return _pickling.load_state, (self._included, self._excluded, self._modes)
 
 
+def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
+    from ._snapshot import Snapshot
+
+    included = state._included | (_core.enabled_layers() - state._excluded)
+    return _pickling.load_checked_state, (included, state._excluded, state._modes, Snapshot())
+
+
+@functools.cache
+def _teach_process_pools() -> None:
+    """Have a state bring its sender's kernels to a worker, but not into a pickle that is stored."""
+    from multiprocessing.reduction import ForkingPickler
+
+    ForkingPickler.register(State, _reduce_for_worker)
+
+
 def local_keys() -> LocalKeys:
     """Return the keys that guards, of Python and of C++, have ``included`` and ``excluded``."""
     included, excluded, _ = _core.local_keys()
@@ -56,6 +73,7 @@ def capture_state() -> State:
     It pickles if the modes do. A layer that is off because it is handling the current call is
     recorded as excluded, and such a mode is left out.
     """
+    _teach_process_pools()
     included, excluded, off = _core.local_keys()
     return State(included - off, excluded | off, _core.active_modes())
 

@@ -65,3 +65,15 @@ def test_dasks_own_pools_get_added_kernels_and_guards(
             guarded = library.shift(x)
     both = da.concatenate([plain, guarded]).compute(scheduler=scheduler, num_workers=1)
     assert both.tolist() == [7, 7, -1, -1]
+
+
+def test_a_module_that_only_adds_a_kernel_comes_with_the_state(pool, library, import_source):
+    import_source(f"fd.ops['{library.shift.name}'].register('numpy', lambda x: 7 * x)")
+    assert pool.submit(library.under, fd.capture_state(), library.shift, np.ones(1)).result(60) == 7
+
+
+@pytest.mark.parametrize("pool", ["processes"], indirect=True)
+def test_a_kernel_that_the_worker_cannot_load_is_an_error(pool, library):
+    library.shift.register("numpy", lambda x: x)
+    with pytest.raises(fd.DispatchError, match="Missing"):
+        pool.submit(library.under, fd.capture_state(), library.shift, np.ones(1)).result(60)
