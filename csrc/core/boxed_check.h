@@ -16,11 +16,15 @@ inline bool is_in(KindMask kinds, const Value& value) noexcept {
 Word keys_in_value(const Value& value) noexcept;
 
 /// These two convert what the schema allows, and throw TypeError with the stack unchanged.
-Word conform_arguments(const OpImpl& op, Stack& stack);
+FASTDISPATCH_API Word conform_arguments(const OpImpl& op, Stack& stack);
 FASTDISPATCH_API void conform_results(const OpImpl& op, Stack& stack, const Kernel& kernel);
 
 /// Throws TypeError unless the stack still holds arguments.
 FASTDISPATCH_API void check_declined(const OpImpl& op, const Stack& stack, const Kernel& kernel);
+
+/// For a boxed call that reached the end of its chain.
+[[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(const OpImpl& op, Chain chain,
+                                                                     const Stack& stack);
 
 /// Fills in defaults, and returns the arguments' keys.
 FASTDISPATCH_INLINE Word check_arguments(const OpImpl& op, Stack& stack) {

@@ -26,16 +26,6 @@ void list_arrays(const Value& value, const std::string& name, std::vector<Inspec
     list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
 }
 
-[[noreturn]] FASTDISPATCH_COLD void throw_no_kernel(const OpImpl& op, const Chain chain,
-                                                    const Stack& stack) {
-  CallReport call{op, chain};
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.argument_slots[i].has_keys)
-      list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
-  }
-  throw DispatchError(no_kernel_message(call));
-}
-
 FASTDISPATCH_NOINLINE void walk(const OpImpl& op, const Chain chain, const Step* step,
                                 ThreadState& state, Stack& stack) {
   for (; step->kernel != nullptr; step = chain.after(*step)) {
@@ -46,6 +36,15 @@ FASTDISPATCH_NOINLINE void walk(const OpImpl& op, const Chain chain, const Step*
 }
 
 }  // namespace
+
+void throw_no_kernel(const OpImpl& op, const Chain chain, const Stack& stack) {
+  CallReport call{op, chain};
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (op.argument_slots[i].has_keys)
+      list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
+  }
+  throw DispatchError(no_kernel_message(call));
+}
 
 Registration add_fallback(const Entries& entries, Key key, const FallbackOptions& options,
                           Place place) {

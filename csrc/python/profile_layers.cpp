@@ -89,44 +89,15 @@ PyObject* profile_python_call(PyObject*, PyObject* const* given, Py_ssize_t coun
   });
 }
 
-Word keys_in(const Value& value) noexcept {
-  if (value.is_tensor()) return detail::impl_of(value.tensor())->keys;
-  Word keys = 0;
-  if (value.kind() == Value::Kind::List) {
-    for (const Value& item : value.list()) keys = detail::merge(keys, keys_in(item));
-  }
-  return keys;
-}
-
-void list_arrays(const Value& value, const std::string& name, detail::CallReport& report) {
-  if (value.is_tensor())
-    report.arguments.push_back({name, detail::type_name(value), keys_in(value)});
-  if (value.kind() != Value::Kind::List) return;
-  for (std::size_t i = 0; i < value.list().size(); ++i)
-    list_arrays(value.list()[i], detail::concat(name, "[", i, "]"), report);
-}
-
-[[noreturn]] FASTDISPATCH_COLD void throw_no_boxed_kernel(const OpImpl& op, const Chain chain,
-                                                          const Stack& stack) {
-  detail::CallReport report{op, chain};
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.argument_slots[i].has_keys) list_arrays(stack[i], op.schema.arguments[i].name, report);
-  }
-  throw DispatchError(detail::no_kernel_message(report));
-}
-
 template <Entry kEntry>
 bool profile_cpp_call(const Op& handle, Stack& stack, const Step&, Word) {
   const OpImpl& op = detail::impl_of(handle);
-  Word keys = 0;
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.argument_slots[i].has_keys) keys = detail::merge(keys, keys_in(stack[i]));
-  }
+  const Word keys = detail::check_arguments(op, stack);
   const auto run = [&](const Step& step, Word backend) {
     return detail::run_boxed_step(op, step, stack, backend) ? Outcome::Returned : Outcome::Declined;
   };
   walk_timed(op, keys, detail::thread_state(), kEntry, run,
-             [&](Chain chain) { throw_no_boxed_kernel(op, chain, stack); });
+             [&](Chain chain) { detail::throw_no_kernel(op, chain, stack); });
   return true;
 }
 
