@@ -15,6 +15,7 @@ from typing import Any
 
 from .model import GeneratorError, Place
 
+_MAX_DEPTH = 32
 _KINDS = {"scalar": "text", "sequence": "a list", "mapping": "a mapping"}
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LINE_START = re.compile(r"^[- \xa0]*([\w.][\w., \xa0]*:[ \xa0]*)?", re.MULTILINE)
@@ -98,6 +99,24 @@ def annotation_hint(text: str) -> str:
     return f"\nIn a schema the type comes first: write '{found[2]} {found[1]}'."
 
 
+def _compose(yaml: Any, text: str, path: Path) -> Any:
+    """Like ``yaml.compose``, which would take seconds to reach Python's recursion limit."""
+
+    class Loader(yaml.SafeLoader):  # type: ignore[misc]
+        depth = 0
+
+        def get_event(self) -> Any:
+            event = super().get_event()
+            self.depth += isinstance(event, yaml.CollectionStartEvent)
+            self.depth -= isinstance(event, yaml.CollectionEndEvent)
+            if self.depth > _MAX_DEPTH:
+                place = Place(path, event.start_mark.line + 1)
+                raise place.error(f"the YAML is nested too deeply: the limit is {_MAX_DEPTH}")
+            return event
+
+    return yaml.compose(text, Loader)
+
+
 def load(path: Path) -> Node | None:
     """The file's one document, or ``None`` if it is empty."""
     try:
@@ -107,7 +126,7 @@ def load(path: Path) -> Node | None:
 
     text = _decode(path)
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _compose(yaml, text, path)
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, [error.context, error.problem]))
         mark, opened = error.problem_mark, error.context_mark
@@ -119,7 +138,5 @@ def load(path: Path) -> Node | None:
     except yaml.reader.ReaderError as error:
         place = Place(path, text.count("\n", 0, error.position) + 1)
         raise place.error(f"YAML does not allow the character U+{error.character:04X}") from None
-    except RecursionError:
-        raise Place(path, 1).error("the YAML is nested too deeply") from None
     node = Node(root, path)
     return None if root is None or node.is_blank else node
