@@ -1,0 +1,157 @@
+"""The public names and signatures. Users depend on them, so a change here needs a reason."""
+
+import importlib
+import inspect
+import pkgutil
+
+import pytest
+
+import fastdispatch as fd
+
+FUNCTIONS = {
+    "backend": "(name, types=(), priority=None, from_dlpack=None)",
+    "backend_of": "(*args)",
+    "capture_state": "()",
+    "define": "(schema, tags=())",
+    "disable": "(layer)",
+    "enable": "(layer)",
+    "exclude": "(*layers)",
+    "fallback": "(key, fn=None, *, namespace=None, override=False)",
+    "include": "(*keys)",
+    "key": "(name)",
+    "keys_of": "(obj)",
+    "layer": "(name, priority=None, reentrant=None)",
+    "load_library": "(path)",
+    "load_plugins": "(group)",
+    "local_keys": "()",
+    "op": "(fn=None, /, *, name=None, tags=(), dispatch_on=None, mutates=())",
+    "overloads": "(*ops)",
+    "profile": "(*, max_events=1000000)",
+    "resolution_callback": "(frames_up=0)",
+    "return_and_correct_aliasing": "(op, args, kwargs, out, /)",
+    "trace": "(fn, /, *args)",
+}
+
+# For each class, its public members: the parameters of a method, or None for an attribute.
+CLASSES = {
+    "Argument": {
+        "alias_sets": None,
+        "default": None,
+        "has_default": None,
+        "is_write": None,
+        "kwarg_only": None,
+        "name": None,
+        "type": None,
+    },
+    "Graph": {"decompose": "(self, *ops)", "nodes": None, "simplify": "(self)", "to_dot": "(self)"},
+    "Key": {"name": None, "priority": None},
+    "KeySet": {"difference": "(self, *others)", "union": "(self, *others)"},
+    "Mode": {"dispatch": "(self, op, args, kwargs)"},
+    "Node": {"args": None, "kwargs": None, "op": None, "origins": None, "stack_traces": None},
+    "Op": {
+        "below": "(self, layer, /)",
+        "call_key": "(self, /, *args, **kwargs)",
+        "explain": "(self, /, *args, **kwargs)",
+        "kernel": "(self, key)",
+        "map_arguments": "(self, fn, args, kwargs, /)",
+        "map_results": "(self, fn, out, /)",
+        "name": None,
+        "register": "(self, key, fn=None, *, backend=None, override=False)",
+        "remove": "(self)",
+        "schema": None,
+        "table": "(self)",
+        "tags": None,
+    },
+    "Registration": {"remove": "(self)"},
+    "Schema": {"arguments": None, "name": None, "overload": None, "returns": None},
+    "SymBool": {"guard": "(self)"},
+    "SymInt": {"guard": "(self)"},
+    "Tag": {
+        "inplace_view": None,
+        "name": None,
+        "nondeterministic": None,
+        "pointwise": None,
+        "view_copy": None,
+    },
+}
+
+ERRORS = {
+    "DispatchError": NotImplementedError,
+    "GuardError": ValueError,
+    "RegistrationError": RuntimeError,
+    "SchemaError": ValueError,
+}
+
+# For each submodule, the library that it needs and its functions.
+SUBMODULES = {
+    "dask": ("dask.array", {"install": "(namespace)"}),
+    "testing": ("numpy", {"opcheck": "(op, args, kwargs=None, reference=None)"}),
+    "torch": ("torch", {"bridge": "(op, fake=None, backward=None)"}),
+}
+
+
+def parameters_of(function):
+    """Without annotations, whose text differs between versions of Python."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in parameters]
+    return str(inspect.Signature(bare))
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_")}
+
+
+def members_of(cls):
+    members = {name: getattr(cls, name) for name in public(dir(cls)) - set(dir(tuple))}
+    return {name: parameters_of(each) if callable(each) else None for name, each in members.items()}
+
+
+def test_the_package_exports_exactly_these_names():
+    names = {*FUNCTIONS, *CLASSES, *ERRORS, "ops", "parse_schema"}
+    assert sorted(fd.__all__) == sorted(names)
+    assert public(dir(fd)) - set(SUBMODULES) == names
+    assert public(module.name for module in pkgutil.iter_modules(fd.__path__)) == set(SUBMODULES)
+
+
+def test_functions_keep_their_parameters():
+    assert {name: parameters_of(getattr(fd, name)) for name in FUNCTIONS} == FUNCTIONS
+    # pybind11 gives `inspect` no signature to read.
+    assert fd.parse_schema(text="f() -> ()").name == "f"
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_keeps_its_members(name):
+    assert members_of(getattr(fd, name)) == CLASSES[name]
+
+
+def test_the_classes_that_users_call_keep_their_parameters():
+    assert (parameters_of(fd.KeySet), parameters_of(fd.Tag)) == ("(*keys)", "(name)")
+
+
+def test_errors_keep_their_bases():
+    assert {name: getattr(fd, name).__base__ for name in ERRORS} == ERRORS
+
+
+def test_what_functions_return_keeps_its_members(op):
+    op.register("default", lambda x: x)
+    with fd.profile() as profile:
+        op(1)
+    assert members_of(type(profile)) == {
+        "dropped_events": None,
+        "export_chrome_trace": "(self, path)",
+        "kernels": None,
+        "ops": None,
+    }
+    row = ("op", "kernel", "place", "calls", "declined", "total", "own")
+    assert profile.kernels[0]._fields == row
+    assert fd.local_keys()._fields == ("included", "excluded")
+    assert public(dir(fd.ops)) == {"get", "items", "keys", "values"}
+    assert public(dir(fd.include())) == public(dir(fd.capture_state())) == set()
+
+
+@pytest.mark.parametrize("name", SUBMODULES)
+def test_a_submodule_keeps_its_functions(name):
+    needs, functions = SUBMODULES[name]
+    pytest.importorskip(needs)
+    module = importlib.import_module(f"fastdispatch.{name}")
+    assert {each: parameters_of(getattr(module, each)) for each in module.__all__} == functions
