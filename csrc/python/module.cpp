@@ -78,7 +78,17 @@ void connect(const py::kwargs& parts) {
   detail::python_hooks = &kHooks;
 }
 
+/// The registry and the classes that it refers to are the process's, so only one interpreter can
+/// have them. Returns false with the error set.
+bool check_main_interpreter() noexcept {
+  if (PyInterpreterState_Get() == PyInterpreterState_Main()) return true;
+  PyErr_SetString(PyExc_ImportError, "fastdispatch does not support loading in subinterpreters");
+  return false;
+}
+
 void initialise(py::module_& module) {
+  // From 3.13 the entry point runs in the main interpreter, whichever one imports.
+  if (!check_main_interpreter()) throw py::error_already_set();
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   add_names();
   add_errors(module);
@@ -98,6 +108,11 @@ void initialise(py::module_& module) {
 }  // namespace
 }  // namespace fastdispatch::python
 
-PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+PYBIND11_MODULE(_core_unchecked, module, pybind11::mod_gil_not_used()) {
   fastdispatch::python::initialise(module);
+}
+
+// In a sub-interpreter of 3.11, pybind11's own entry point waits for the GIL that it already holds.
+PyMODINIT_FUNC PyInit__core() {  // NOLINT(*-reserved-identifier,*-identifier-naming)
+  return fastdispatch::python::check_main_interpreter() ? PyInit__core_unchecked() : nullptr;
 }

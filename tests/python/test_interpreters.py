@@ -1,0 +1,47 @@
+"""Free-threaded Python and sub-interpreters."""
+
+import sysconfig
+
+import pytest
+
+IMPORT_IN_SUB_INTERPRETER = '''
+import sys
+attempt = """
+try:
+    import fastdispatch
+except ImportError as error:
+    print(error, flush=True)
+"""
+if sys.version_info >= (3, 13):
+    import _interpreters as interpreters
+    interpreter = interpreters.create(sys.argv[1])
+else:
+    import _xxsubinterpreters as interpreters
+    interpreter = interpreters.create(isolated=sys.argv[1] == "isolated")
+assert interpreters.run_string(interpreter, attempt) is None
+interpreters.destroy(interpreter)
+'''
+
+USE_THE_PACKAGE = """
+op = fd.define("a::f(Tensor x) -> Tensor")
+try:
+    op(1)
+except fd.DispatchError:
+    op.register("default", lambda x: x)
+    print(op("works"))
+"""
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_gil_stays_off(run_python, monkeypatch):
+    monkeypatch.delenv("PYTHON_GIL", raising=False)  # which could force it off
+    assert run_python(USE_THE_PACKAGE + "print(sys._is_gil_enabled())") == "works\nFalse"
+
+
+@pytest.mark.parametrize("kind", ["legacy", "isolated"])
+@pytest.mark.parametrize("before", ["", "import fastdispatch"], ids=["first", "after the main one"])
+def test_a_sub_interpreter_is_refused_and_the_main_one_is_unharmed(run_python, kind, before):
+    printed = run_python(USE_THE_PACKAGE, kind, first=before + IMPORT_IN_SUB_INTERPRETER)
+    refusal, result = printed.splitlines()
+    assert refusal.endswith("does not support loading in subinterpreters")
+    assert result == "works"
