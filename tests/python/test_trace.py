@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import types
 import typing
@@ -174,6 +175,16 @@ def test_a_stand_in_kept_after_its_trace_is_an_error(add, count):
 def test_a_stand_in_in_another_thread_is_an_error(add):
     with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="another thread"):
         fd.trace(lambda x: pool.submit(add, x, x).result(), X)
+
+
+def test_a_thread_that_inherits_the_context_is_not_recorded(add):
+    def in_thread(*args):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(contextvars.copy_context().run, add, *args).result()
+
+    assert len(fd.trace(lambda x: add(x, in_thread(X, X)), X).nodes) == 1
+    with pytest.raises(RuntimeError, match="another thread"):
+        fd.trace(lambda x: in_thread(x, x), X)
 
 
 def test_an_error_in_the_function_ends_the_trace(add):

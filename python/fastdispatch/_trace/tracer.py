@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ class Tracer(Mode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._is_running = True
+        self._thread = threading.get_ident()
         self.failure: str | None = None  # the last error that a replay would not repeat
         self._moment = 0  # how many steps there were just after the last write
         self._checked: set[tuple[int, Value, Aspect]] = set()
@@ -77,6 +79,8 @@ class Tracer(Mode):
         """Record the call."""
         if not self._is_running:
             return NotImplemented  # in a task or a captured state that outlived the trace
+        if threading.get_ident() != self._thread:
+            return NotImplemented  # it inherited the context, and its calls have no order with ours
         guards = _core.guards_since(self._start)
         node = Node(
             op,
