@@ -170,6 +170,7 @@ def peak_bytes(call):
 def test_a_call_to_a_python_kernel_builds_no_tuple_or_dict(define, namespace, layer):
     op, x = define("f(Tensor x, int n=1, *, bool flag=False) -> Any"), np.ones(1)
     op.register("numpy", lambda x, n, *, flag: x)
+    peak_bytes(lambda: None)  # without the GIL, a process's first measurement reads high
     nothing = peak_bytes(lambda: None)
     assert peak_bytes(lambda: op(x)) == peak_bytes(lambda: op(flag=True, x=x)) == nothing
     with fd.fallback(layer, lambda *call: x, namespace=namespace), fd.include(layer):

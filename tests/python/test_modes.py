@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import pickle
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -210,9 +211,19 @@ def test_a_modes_wrong_result_for_cpp_is_an_error_that_names_the_op(cpp, define)
 
 
 def test_other_threads_do_not_see_a_mode(cpp, f):
-    with answer("mode", only=f), ThreadPoolExecutor() as pool:
-        assert pool.submit(f, X).result() == "kernel"
-        assert cpp.call_in_thread(f.name, X) == "kernel"
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # starts the thread now, so that it has no mode to inherit
+        with answer("mode", only=f):
+            assert pool.submit(f, X).result() == "kernel"
+            assert cpp.call_in_thread(f.name, X) == "kernel"
+
+
+def test_a_new_thread_has_its_starters_mode_only_where_threads_inherit_the_context(f):
+    inherits = getattr(sys.flags, "thread_inherit_context", False)
+    with ThreadPoolExecutor(1) as pool:
+        with answer("mode", only=f):
+            inside = pool.submit(f, X).result()
+        assert inside == pool.submit(f, X).result() == ("mode" if inherits else "kernel")
 
 
 def test_a_mode_that_is_handling_a_call_in_one_thread_is_on_in_another(f):

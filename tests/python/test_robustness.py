@@ -12,11 +12,15 @@ import pytest
 import fastdispatch as fd
 
 PRELUDE = """
-import gc, os, threading, time, weakref
+import functools, gc, os, threading, time, weakref
 fd.load_library(sys.argv[1])
 fd.load_library(sys.argv[2])
 cpp = lambda name: fd.ops["cpp::" + name]
 op = fd.define("a::f(Tensor x) -> Tensor")
+
+def counted(function):
+    # Without the GIL only the collector frees a top-level function. This dies with its last owner.
+    return functools.partial(function)
 """
 
 
@@ -93,7 +97,7 @@ def test_calls_get_the_old_or_the_new_kernel_while_another_thread_registers(run)
         rounds = 0
         while rounds < 1000 or any(len(results) < 2 for results in seen):
             rounds += 1
-            kernel = lambda x: time.sleep(0) or "new"
+            kernel = counted(lambda x: time.sleep(0) or "new")
             kernels.add(kernel)
             with op.register("default", kernel):
                 time.sleep(0)
@@ -125,7 +129,7 @@ def test_a_cpp_thread_may_drop_the_last_reference_to_an_array_or_kernel(run, suf
     code = f"""
         import numpy as np
 
-        x, kernel = np.ones(3), lambda x: x
+        x, kernel = np.ones(3), counted(lambda x: x)
         references = weakref.ref(x), weakref.ref(kernel)
         cpp("keep_tensor")(x)
         op.register("default", kernel)
