@@ -35,8 +35,9 @@ std::optional<Value> convert(const Value& value, const Type& type);
 std::optional<Value> convert_list(const Value& value, const Type& type) {
   std::vector<Value> items;
   if (value.kind() != Kind::List) {
+    if (!repeats_one_value(type)) return {};
     const std::optional<Value> item = convert(value, *type.element);
-    if (!item || type.fixed_size == 0) return {};
+    if (!item) return {};
     items.assign(static_cast<std::size_t>(type.fixed_size), *item);
     return Value(std::move(items));
   }

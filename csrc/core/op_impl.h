@@ -59,6 +59,14 @@ inline OpImpl& impl_of(const Op& op) noexcept { return *static_cast<OpImpl*>(Acc
 /// Whether dispatch inspects arguments of this type.
 FASTDISPATCH_API bool has_keys(const Type& type) noexcept;
 
+/// Whether one value may stand for a whole list of this type. Not if its items are lists too: their
+/// sizes would multiply.
+inline bool repeats_one_value(const Type& list) noexcept {
+  const Type* item = list.element.get();
+  while (item->kind == Type::Kind::Optional) item = item->element.get();
+  return list.fixed_size != 0 && item->kind != Type::Kind::List;
+}
+
 /// A signature's code as C++.
 std::string describe_signature(std::string_view code);
 

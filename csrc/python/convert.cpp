@@ -1,5 +1,6 @@
 #include "python/convert.h"
 
+#include "core/op_impl.h"
 #include "core/text.h"
 
 namespace fastdispatch::python {
@@ -71,7 +72,7 @@ Ref to_scalar(PyObject* value) {
 
 Ref to_list(PyObject* value, const Type& type, Word& keys) {
   if (!is_list_or_tuple(value)) {
-    const bool may_repeat = type.fixed_size != 0 && PyIter_Check(value) == 0;
+    const bool may_repeat = detail::repeats_one_value(type) && PyIter_Check(value) == 0;
     Ref item = may_repeat ? convert(value, *type.element, keys) : Ref();
     if (!item) return {};
     return build_tuple(static_cast<std::size_t>(type.fixed_size),

@@ -253,3 +253,10 @@ def test_a_list_that_shrinks_while_it_is_read_does_not_crash(run_python):
             op.remove()
     """
     assert run_python(code, env={"PYTHONMALLOC": "debug"}) == "000"
+
+
+def test_one_value_is_not_repeated_through_nested_lists(namespace):
+    op = fd.define(f"{namespace}::nested(int[1024][1024][1024] sizes) -> ()")
+    with pytest.raises(TypeError, match="argument 'sizes' must be"):
+        op(1)
+    op.remove()
