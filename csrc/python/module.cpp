@@ -79,16 +79,16 @@ void connect(const py::kwargs& parts) {
 }
 
 /// The registry and the classes that it refers to are the process's, so only one interpreter can
-/// have them. Returns false with the error set.
-bool check_main_interpreter() noexcept {
-  if (PyInterpreterState_Get() == PyInterpreterState_Main()) return true;
-  PyErr_SetString(PyExc_ImportError, "fastdispatch does not support loading in subinterpreters");
-  return false;
+/// have them.
+bool in_main_interpreter() noexcept {
+  return PyInterpreterState_Get() == PyInterpreterState_Main();
 }
+
+constexpr const char* kMainOnly = "fastdispatch does not support loading in subinterpreters";
 
 void initialise(py::module_& module) {
   // From 3.13 the entry point runs in the main interpreter, whichever one imports.
-  if (!check_main_interpreter()) throw py::error_already_set();
+  if (!in_main_interpreter()) throw py::import_error(kMainOnly);
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   add_names();
   add_errors(module);
@@ -114,5 +114,7 @@ PYBIND11_MODULE(_core_unchecked, module, pybind11::mod_gil_not_used()) {
 
 // In a sub-interpreter of 3.11, pybind11's own entry point waits for the GIL that it already holds.
 PyMODINIT_FUNC PyInit__core() {  // NOLINT(*-reserved-identifier,*-identifier-naming)
-  return fastdispatch::python::check_main_interpreter() ? PyInit__core_unchecked() : nullptr;
+  if (fastdispatch::python::in_main_interpreter()) return PyInit__core_unchecked();
+  PyErr_SetString(PyExc_ImportError, fastdispatch::python::kMainOnly);
+  return nullptr;
 }
