@@ -202,9 +202,9 @@ def test_threads_agree_on_one_view_and_may_drop_it(kernels):
     class Slow:
         def __dlpack__(self, **options):
             time.sleep(0.005)
-            return next(parts).__dlpack__(**options)
+            return data[starts.pop() :].__dlpack__(**options)
 
-    parts = (data[i:] for i in range(4))
+    starts = [0, 1, 2, 3]  # threads without a GIL cannot share a generator
     count = sys.getrefcount(data)
     kernels.keep(Slow())
     assert len(set(kernels.view_kept_in_threads())) == 1
