@@ -1,8 +1,10 @@
 """What many ops, keys, calls and threads cost. Keys are permanent, so these run in subprocesses."""
 
 import gc
+import sysconfig
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import native
@@ -72,6 +74,27 @@ def two_threads(bench: Bench) -> Measurement:
         for name in ("two_threads", "one_thread")
     )
     return bench.race(two, one, round_ms=30, rounds=20)  # Long enough to hide a thread's start.
+
+
+def python_threads(count: int) -> Side:
+    op = pair_op()
+
+    def side(n: int) -> float:
+        start = time.perf_counter_ns()
+        with ThreadPoolExecutor(count) as pool:
+            # Each makes its own arrays and loop, so that only the op and its kernel are shared.
+            list(pool.map(lambda _: on_arrays(op)(n), range(count)))
+        return (time.perf_counter_ns() - start) / (n * count)
+
+    return side
+
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+
+    @GROUP.row("Python call, shared by two free threads", "one thread", faster(1.7))
+    def two_python_threads(bench: Bench) -> Measurement:
+        two, one = (bench.isolated(python_threads, count, one_core=False) for count in (2, 1))
+        return bench.race(two, one, round_ms=100, rounds=20)
 
 
 def registrations() -> Side:
