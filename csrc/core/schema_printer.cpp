@@ -143,8 +143,24 @@ bool prints_as_one_integer(const std::vector<Value>& items, const Type& type) {
          });
 }
 
+/// A long run of one value prints as that value. Written out, it could pass the limit on a schema's
+/// length, and then would not read back.
+bool is_long_run(const std::vector<Value>& items, const Type& type) {
+  constexpr std::size_t kMostBytesWrittenOut = 64;
+  if (items.size() < 2 ||
+      items.size() != static_cast<std::size_t>(without_optional(type).fixed_size))
+    return false;
+  if (items[0].kind() == Value::Kind::List || (items[0].is_none() && type.kind == Kind::Optional))
+    return false;
+  const std::string first = value_text(items[0]);
+  return first.size() * items.size() > kMostBytesWrittenOut &&
+         std::all_of(items.begin(), items.end(),
+                     [&](const Value& item) { return value_text(item) == first; });
+}
+
 std::string default_text(const Value& value, const Argument& argument) {
-  if (value.kind() == Value::Kind::List && prints_as_one_integer(value.list(), argument.type)) {
+  if (value.kind() == Value::Kind::List && (prints_as_one_integer(value.list(), argument.type) ||
+                                            is_long_run(value.list(), argument.type))) {
     return value_text(value.list()[0]);
   }
   if (argument.default_spelled_as_integer && argument.type.kind == Kind::Optional &&

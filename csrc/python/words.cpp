@@ -51,8 +51,7 @@ Ref key_to_python(Key key) {
 Key key_from_name(PyObject* name) {
   if (!PyUnicode_Check(name)) {
     const char* hint = "";
-    if (PyFunction_Check(name))
-      hint = ". As a decorator this needs a key in brackets after it";
+    if (PyFunction_Check(name)) hint = ". As a decorator this needs a key in brackets after it";
     if (PyType_Check(name)) hint = ". Give a class a key with fd.backend(name, types=[cls])";
     throw TypeError(detail::concat("expected a key or its name, not ", type_name_of(name), hint));
   }

@@ -76,6 +76,29 @@ TEST(Threads, OpsAndFallbacksComeAndGoWhileOthersCall) {
   }
 }
 
+TEST(Threads, SeveralCallDefineRegisterAndRemoveAtOnce) {
+  const TestOp shared("test::shared(Tensor x) -> int");
+  shared.register_kernel<&number<1>>("default");
+  const auto work_on = [&](const char* schema) {
+    const TestOp own(schema);
+    own.register_kernel<&number<3>>("numpy");
+    const fd::Registration newer = shared.register_kernel<&number<2>>("numpy");
+    EXPECT_EQ(number_from(own), 3);
+    EXPECT_EQ(number_from(shared), 2);
+    newer.remove();
+  };
+  {
+    const Repeat first([&] { work_on("test::first(Tensor x) -> int"); });
+    const Repeat second([&] { work_on("test::second(Tensor x) -> int"); });
+    while (first.rounds() < 200 || second.rounds() < 200) {
+      const std::int64_t got = number_from(shared);
+      ASSERT_TRUE(got == 1 || got == 2) << got;
+      std::this_thread::yield();
+    }
+  }
+  EXPECT_EQ(number_from(shared), 1);
+}
+
 std::atomic<bool> has_entered;
 std::atomic<bool> may_leave;
 

@@ -288,3 +288,9 @@ def test_only_the_parser_makes_or_changes_a_schema():
             cls()
         with pytest.raises(TypeError):
             cls.__new__(cls)
+
+
+@pytest.mark.parametrize("parameter", [f'str[921] x="{"a" * 80}"', "float[1024] x=0.5"])
+def test_a_long_repeated_default_prints_as_one_value(parameter):
+    text = f"ns::f({parameter}) -> ()"
+    assert str(fd.parse_schema(text)) == text
