@@ -98,7 +98,7 @@ class Replay {
   struct Frame {
     PyObject* operator[](Operand operand) const noexcept {
       return operand >= 0 ? registers[static_cast<std::size_t>(operand)].get()
-                          : objects[static_cast<std::size_t>(~operand)];
+                          : objects[~static_cast<std::size_t>(operand)];
     }
 
     std::span<PyObject* const> objects;

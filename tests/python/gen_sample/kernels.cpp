@@ -26,9 +26,9 @@ bool sample::kernels::fill(const fd::Tensor& x, const fd::Value& value) {
   return true;
 }
 
-std::vector<int64_t> sample::kernels::digits(int64_t a, int64_t b, int64_t c, int64_t d,
-                                             int64_t e) {
-  return {a, b, c, d, e};
+std::vector<int64_t> sample::kernels::digits(int64_t new__, int64_t new_, int64_t from,
+                                             int64_t errno_, int64_t lambda) {
+  return {new__, new_, from, errno_, lambda};
 }
 
 std::tuple<std::string, fd::Value> sample::kernels::quoted(

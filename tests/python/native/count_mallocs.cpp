@@ -13,8 +13,8 @@ constinit std::atomic<long> count{0};
 extern "C" {
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 void* __libc_malloc(std::size_t size);
-void* __libc_calloc(std::size_t items, std::size_t size);
-void* __libc_realloc(void* block, std::size_t size);
+void* __libc_calloc(std::size_t nmemb, std::size_t size);
+void* __libc_realloc(void* ptr, std::size_t size);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 long malloc_count() { return count; }
@@ -24,14 +24,14 @@ void* malloc(std::size_t size) noexcept {
   return __libc_malloc(size);
 }
 
-void* calloc(std::size_t items, std::size_t size) noexcept {
+void* calloc(std::size_t nmemb, std::size_t size) noexcept {
   ++count;
-  return __libc_calloc(items, size);
+  return __libc_calloc(nmemb, size);
 }
 
-void* realloc(void* block, std::size_t size) noexcept {
+void* realloc(void* ptr, std::size_t size) noexcept {
   ++count;
-  return __libc_realloc(block, size);
+  return __libc_realloc(ptr, size);
 }
 }
 #pragma GCC visibility pop
