@@ -1,0 +1,10 @@
+# Shortens the builds of .ci/sanitize, whose time goes mostly on reading the same headers.
+function(precompile_headers)
+  target_precompile_headers(fastdispatch PRIVATE <algorithm> <fastdispatch/fastdispatch.h>)
+  target_precompile_headers(core_test PRIVATE <gtest/gtest.h> <fastdispatch/fastdispatch.h>)
+  if(TARGET _core)
+    target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <fastdispatch/fastdispatch.h>)
+  endif()
+  target_compile_options(fastdispatch PRIVATE ${CORE_OPTIMIZATION})
+endfunction()
+cmake_language(DEFER CALL precompile_headers)
