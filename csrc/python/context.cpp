@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "fastdispatch/errors.h"
+#include "python/context_cell.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -27,7 +28,7 @@ struct Entry {
 };
 
 constinit PyTypeObject* entry_type = nullptr;
-constinit PyObject* variable = nullptr;
+constinit ContextCell variable;
 constinit std::atomic<std::uint64_t> last_serial{0};
 
 Entry* as_entry(PyObject* object) noexcept {
@@ -73,7 +74,7 @@ detail::Guards total_of(const Entry* entry) noexcept {
 }
 
 void set_innermost(PyObject* list, ThreadState& state) {
-  const Ref token = Ref::checked(PyContextVar_Set(variable, list));
+  const Ref replaced = variable.set(list);
   state.python = total_of(as_entry(list));
 }
 
@@ -131,11 +132,7 @@ void require_room_to_leave() {
 
 }  // namespace
 
-Ref current_entries() {
-  PyObject* value = nullptr;
-  check_status(PyContextVar_Get(variable, Py_None, &value));
-  return Ref::steal(value);
-}
+Ref current_entries() { return variable.get(); }
 
 const ModeEntry* innermost_mode(PyObject* entries) noexcept {
   const Entry* const entry = as_entry(entries);
@@ -220,7 +217,7 @@ void add_context_types(PyObject* module) {
   constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
   entry_type = as_type(
       add_type(module, {"fastdispatch._core.Entry", sizeof(Entry), 0, kFlags, slots}).release());
-  variable = Ref::checked(PyContextVar_New("fastdispatch", nullptr)).release();
+  variable.create("fastdispatch");
 }
 
 }  // namespace fastdispatch::python

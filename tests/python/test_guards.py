@@ -6,7 +6,9 @@ import contextvars
 import gc
 import inspect
 import pickle
+import random
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -308,6 +310,44 @@ def test_a_copied_context_carries_guards_into_a_thread(is_on, layer):
     with fd.include(layer):
         context = contextvars.copy_context()
     assert in_thread(lambda: (context.run(is_on), is_on())) == (True, False)
+
+
+@pytest.mark.parametrize("variables", [0, 3, 20, 200])
+def test_copies_of_a_context_never_see_each_others_later_guards(is_on, layer, variables):
+    """Other variables change the shape of the map, whose nodes the copies share."""
+    others = [contextvars.ContextVar(str(i)) for i in range(variables)]
+    choose = random.Random(variables)
+    guards = {True: fd.include(layer), False: fd.exclude(layer)}
+    worlds = [(contextvars.Context(), [])]
+    for other in others:
+        worlds[0][0].run(other.set, 0)
+    for step in range(1500):
+        context, entered = choose.choice(worlds)
+        action = choose.choice(["enter", "leave", "copy", "set"])
+        if action == "enter":
+            entered.append(choose.random() < 0.5)
+            context.run(guards[entered[-1]].__enter__)
+        elif action == "leave" and entered:
+            context.run(guards[entered.pop()].__exit__, None, None, None)
+        elif action == "copy":
+            worlds = [*worlds[-3:], (context.copy(), entered.copy())]
+        elif others:
+            context.run(choose.choice(others).set, step)
+        for context, entered in worlds:
+            assert context.run(is_on) == (entered[-1] if entered else False)
+
+
+@pytest.mark.parametrize("junk", [None, 7, types.CellType(), types.CellType(7)])
+def test_overwriting_every_context_variable_only_drops_the_guards(is_on, layer, junk):
+    def overwrite():
+        fd.include(layer).__enter__()
+        for variable in contextvars.copy_context():
+            variable.set(junk)
+        assert not contextvars.copy_context().run(is_on)
+        with fd.include(layer):
+            assert is_on()
+
+    contextvars.Context().run(overwrite)
 
 
 def test_a_captured_state_replaces_another_threads(is_on, layers):
