@@ -3,6 +3,7 @@
 #include <fastdispatch/fastdispatch.h>
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "loop.h"
@@ -14,6 +15,10 @@ namespace {
 std::int64_t fallback_count = 0;
 
 std::int64_t empty(const fd::Tensor& /*a*/, const fd::Tensor& /*b*/) { return 1; }
+
+std::optional<std::int64_t> may_decline(const fd::Tensor& /*a*/, const fd::Tensor& /*b*/) {
+  return 1;
+}
 
 std::int64_t add_one(const fd::Tensor& a, const fd::Tensor& b) {
   static const auto below =
@@ -52,7 +57,9 @@ FASTDISPATCH_LIBRARY(native, lib) {
   const fd::Key layer = fd::layer("native.layer");
   lib.define("plain(Tensor a, Tensor b) -> int");
   lib.define("layered(Tensor a, Tensor b) -> int");
+  lib.define("choosy(Tensor a, Tensor b) -> int");
   lib.kernel<&empty>("plain", "numpy");
+  lib.kernel<&may_decline>("choosy", "numpy");
   lib.kernel<&empty>("layered", "numpy");
   lib.kernel<&add_one>("layered", layer);
   lib.fallback<&pass_on>(layer);

@@ -65,6 +65,8 @@ std::int64_t push_and_pop(std::int64_t n, Push push) {
 
 BENCH_LOOP(typed_call) { return typed_calls(Call{"native::plain"}, n); }
 
+BENCH_LOOP(declining_call) { return typed_calls(Call{"native::choosy"}, n); }
+
 BENCH_LOOP(typed_call_alone) {
   const Call call{"native::plain"};
   return bench::sum_of(n, [&] { return call_once(call); });

@@ -11,17 +11,19 @@ from harness.timing import Bench, Measurement
 GROUP = Group("C++ to C++", position=40, charted=True)
 
 
-def add_row(work: str, loop: str, target: Target | None, each: int = 1) -> None:
+def add_row(work: str, loop: str, target: Target | None, each: int = 1, ours: str = "") -> None:
+    """`ours` names our loop, if c10 has none of that name."""
+
     @GROUP.row(work, "c10", target)
     def measure(bench: Bench) -> Measurement:
-        ours, peer = (
-            bench.isolated(native.loop, native.library(library), loop, each)
-            for library in ("fastdispatch_loops", "c10_loops")
+        return bench.race(
+            bench.isolated(native.loop, native.library("fastdispatch_loops"), ours or loop, each),
+            bench.isolated(native.loop, native.library("c10_loops"), loop, each),
         )
-        return bench.race(ours, peer)
 
 
 add_row("Typed call", "typed_call", faster(3))
+add_row("Typed call to a kernel that may decline", "typed_call", faster(3), ours="declining_call")
 add_row("Typed call, one per function", "typed_call_alone", None)
 add_row("Typed call through a layer", "layered_call", faster(2), each=2)
 add_row("Boxed call with its pushes", "boxed_call", faster(2))

@@ -46,6 +46,22 @@ def direct(bench: Bench) -> Measurement:
     return bench.race(on_arrays(pair_op()), on_arrays(kernel))
 
 
+# CPython runs a direct call in the caller's own loop. Anything written in C has to leave that loop
+# and start another, and this does no more than that.
+@GROUP.row("Two arrays", "functools.partial")
+def bare_forwarder(bench: Bench) -> Measurement:
+    return bench.race(on_arrays(pair_op()), on_arrays(functools.partial(kernel)))
+
+
+@GROUP.row("Two arrays, the kernel named by a string", "given as a function")
+def named_by_string(bench: Bench) -> Measurement:
+    import fastdispatch as fd
+
+    op = fd.define("bench::named(Tensor a, Tensor b) -> int")
+    op.register("numpy", f"{__name__}:kernel")
+    return bench.race(on_arrays(op), on_arrays(pair_op()))
+
+
 @GROUP.row("A keyword and a default", "a direct call", within(2.5))
 def keyword_and_default(bench: Bench) -> Measurement:
     import numpy as np

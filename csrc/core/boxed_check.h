@@ -54,18 +54,22 @@ FASTDISPATCH_INLINE void check_results(const OpImpl& op, Stack& stack, const Ker
   if (value != stack.end()) conform_results(op, stack, kernel);
 }
 
+/// A typed kernel's signature vouches for what it left. A boxed one may have left anything.
+FASTDISPATCH_INLINE void check_left(const OpImpl& op, const Step& step, bool handled,
+                                    Stack& stack) {
+  if (step.typed != nullptr) return;
+  if (handled) {
+    check_results(op, stack, *step.kernel);
+  } else {
+    check_declined(op, stack, *step.kernel);
+  }
+}
+
 /// Returns false if the step declines. The stack holds arguments that fit the schema.
 FASTDISPATCH_INLINE bool run_boxed_step(const OpImpl& op, const Step& step, Stack& stack,
                                         Word backend) {
   const bool handled = step.boxed(op.handle(), stack, step, backend);
-  // A typed kernel's signature vouches for what it left. A boxed one may have left anything.
-  if (step.typed == nullptr) {
-    if (handled) {
-      check_results(op, stack, *step.kernel);
-    } else {
-      check_declined(op, stack, *step.kernel);
-    }
-  }
+  check_left(op, step, handled, stack);
   return handled;
 }
 

@@ -83,7 +83,7 @@ void link(OwnedTable& table) {
       step.next = std::exchange(table.default_step, &step);
     }
   }
-  // Calls on the first few backends take the shortcut to the default kernel too.
+  // So that plain_first finds the default kernel too, for the first few backends.
   constexpr std::size_t kCommonBackends = 16;
   if (by_backend.size() < kCommonBackends) by_backend.resize(kCommonBackends, table.default_step);
   table.by_backend = by_backend.data();

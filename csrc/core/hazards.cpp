@@ -60,6 +60,7 @@ Record& claim_record() {
     }
   }
   own_record = record;
+  thread_state().stack_floor = stack_floor();
   list_this_thread();
   at_thread_exit(
       [](void* claimed) {

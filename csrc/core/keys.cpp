@@ -67,7 +67,7 @@ class Keys {
     check_room(name, "layer", static_cast<int>(layers_.size()), kMaxLayers);
     const Word layer = Word{1} << (kFirstLayerBit + layers_.size());
     layer_infos[bit_of(layer)] = new KeyInfo{std::string(name), priority, reentrant};
-    Word below = kWrapper | kBackendMask;
+    Word below = kSkipsBackend | kBackendMask;
     for (const Word other : layers_) {
       if (runs_before(layer, other)) {
         below |= other;

@@ -26,9 +26,11 @@ void list_arrays(const Value& value, const std::string& name, std::vector<Inspec
     list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
 }
 
-FASTDISPATCH_NOINLINE void walk(const OpImpl& op, const Chain chain, const Step* step,
-                                ThreadState& state, Stack& stack) {
-  for (; step->kernel != nullptr; step = chain.after(*step)) {
+FASTDISPATCH_NOINLINE void walk(const OpImpl& op, Stack& stack, Word keys, ThreadState& state,
+                                unsigned start) {
+  const Pin pin(op, state);
+  const Chain chain(pin.table(), keys, state, start);
+  for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
     const HandlerScope scope(state, op, *step);
     if (run_boxed_step(op, *step, stack, chain.backend())) return;
   }
@@ -36,6 +38,30 @@ FASTDISPATCH_NOINLINE void walk(const OpImpl& op, const Chain chain, const Step*
 }
 
 }  // namespace
+
+void call_boxed_by_schema(const OpHeader& header, unsigned start, Stack& stack) {
+  const auto& op = static_cast<const OpImpl&>(header);
+  const Word keys = check_arguments(op, stack);
+  ThreadState& state = thread_state();
+  Word open = 0;
+  if (const Step* step = op.shortcuts.to_backend(keys, state, start, open))
+    return follow_boxed(op, start, stack, step);
+  walk(op, stack, keys, state, start);
+}
+
+void follow_boxed(const OpHeader& op, unsigned start, Stack& stack, const Step* step) {
+  for (; step != nullptr; step = step->next) {
+    if (step->boxed(*op.own_handle, stack, *step, 0)) return;
+  }
+  throw_all_declined(op, start, stack);
+}
+
+void throw_all_declined(const OpHeader& header, unsigned start, Stack& stack) {
+  const auto& op = static_cast<const OpImpl&>(header);
+  ThreadState& state = thread_state();
+  const Pin pin(op, state);
+  throw_no_kernel(op, Chain(pin.table(), conform_arguments(op, stack), state, start), stack);
+}
 
 void throw_no_kernel(const OpImpl& op, const Chain chain, const Stack& stack) {
   CallReport call{op, chain};
@@ -60,23 +86,8 @@ const std::string& Op::name() const noexcept { return impl_of(*this).name; }
 const Schema& Op::schema() const noexcept { return impl_of(*this).schema; }
 TagSet Op::tags() const noexcept { return impl_of(*this).tags; }
 
-void Op::call_boxed(Stack& stack) const {
-  detail::ThreadState& state = detail::thread_state();
-  const detail::OpImpl& op = impl_of(*this);
-  const detail::Word keys = detail::check_arguments(op, stack);
-  const detail::Pin pin(op, state);
-  const detail::Step* const step = detail::Chain::shortcut(pin.table(), keys, state, start_);
-  if (step == nullptr || step->typed == nullptr) [[unlikely]] {
-    const detail::Chain chain(pin.table(), keys, state, start_);
-    return detail::walk(op, chain, chain.first(), state, stack);
-  }
-  if (step->boxed(op.handle(), stack, *step, keys)) [[likely]]
-    return;
-  detail::walk(op, detail::Chain(pin.table(), keys), step->next, state, stack);
-}
-
-bool Op::run_boxed(const detail::Step& step, Stack& stack, detail::Word backend) const {
-  return detail::run_boxed_step(impl_of(*this), step, stack, backend);
+void Op::check_left(const detail::Step& step, bool handled, Stack& stack) const {
+  detail::check_left(impl_of(*this), step, handled, stack);
 }
 
 void Op::throw_no_kernel(const detail::Chain chain, const Stack& stack) const {

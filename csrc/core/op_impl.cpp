@@ -2,6 +2,7 @@
 
 #include "core/boxed_check.h"
 #include "core/registry.h"
+#include "core/shortcuts.h"
 #include "core/text.h"
 #include "fastdispatch/errors.h"
 
@@ -89,7 +90,10 @@ OpImpl::OpImpl(Schema parsed, TagSet tags, Origin origin)
       signature(signature_of(schema)),
       argument_slots(slots_of(schema.arguments)),
       return_slots(slots_of(schema.returns)),
-      handle_(Access::make<Op>(this, 0U)) {}
+      handle_(Access::make<Op>(this, 0U)) {
+  own_handle = &handle_;
+  close_shortcuts(shortcuts);
+}
 
 OpImpl::~OpImpl() { forget_op(*this); }
 

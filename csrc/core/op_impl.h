@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <forward_list>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,8 @@ class FASTDISPATCH_API OpImpl final : public OpHeader {
 
   // Guarded by the registry's lock.
   Kernels kernels;
+  std::forward_list<Shortcut> kept_shortcuts;
+  Word gates_ever = 0;  // it only grows, which bounds the number of those
   bool is_removed = false;
 
  private:

@@ -9,6 +9,7 @@
 #include "core/hazards.h"
 #include "core/keys.h"
 #include "core/lock.h"
+#include "core/shortcuts.h"
 #include "core/text.h"
 #include "fastdispatch/errors.h"
 
@@ -187,8 +188,10 @@ class Transaction {
     }
     auto table = tables.begin();
     for (OpImpl* op : changed_) {
+      close_shortcuts(op->shortcuts);
       if (const Table* old = op->table.exchange((table++)->release()))
         replaced_.emplace_back(const_cast<OwnedTable*>(&owned(*old)));
+      open_shortcuts(*op);
     }
     undo_.clear();
   }

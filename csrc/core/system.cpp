@@ -27,7 +27,7 @@ struct StackBounds {
   std::size_t size = 0;
 };
 
-StackBounds stack_bounds() noexcept {
+StackBounds ask_stack_bounds() noexcept {
 #if defined(_WIN32)
   ULONG_PTR lowest = 0;
   ULONG_PTR highest = 0;
@@ -47,6 +47,12 @@ StackBounds stack_bounds() noexcept {
 #else
   return {};
 #endif
+}
+
+const StackBounds& stack_bounds() noexcept {
+  static constinit thread_local StackBounds bounds;
+  if (bounds.size == 0) bounds = ask_stack_bounds();
+  return bounds;
 }
 
 #if defined(__linux__)
@@ -96,12 +102,15 @@ void at_thread_exit(void (*release)(void*), void* argument) {
 
 StackReserve stack_reserve() noexcept {
   constexpr std::size_t kReserveBytes = std::size_t{128} * 1024;
-  static constinit thread_local StackReserve reserve;
-  if (reserve.size == 0) {
-    const StackBounds bounds = stack_bounds();
-    reserve = {bounds.lowest, std::min(kReserveBytes, bounds.size / 2)};
-  }
-  return reserve;
+  const StackBounds& bounds = stack_bounds();
+  return {bounds.lowest, std::min(kReserveBytes, bounds.size / 2)};
+}
+
+std::uintptr_t stack_floor() noexcept {
+  constexpr std::size_t kMaxDepthBytes = std::size_t{8} * 1024 * 1024;  // for a stack with no limit
+  const StackBounds& bounds = stack_bounds();
+  if (bounds.size == 0) return UINTPTR_MAX;
+  return bounds.lowest + bounds.size - std::min(bounds.size - stack_reserve().size, kMaxDepthBytes);
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "fastdispatch/config.h"
+#include "fastdispatch/detail/thread_state.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
@@ -16,19 +16,15 @@ void at_thread_exit(void (*release)(void*), void* argument);
 /// The end of a thread's stack that is kept for raising an error in.
 struct StackReserve {
   /// A fiber's stack lies elsewhere, and is never taken for being used up.
-  FASTDISPATCH_INLINE bool is_reached() const noexcept {
-#if defined(__GNUC__)
-    const void* const here = __builtin_frame_address(0);
-#else
-    const void* const here = &here;
-#endif
-    return reinterpret_cast<std::uintptr_t>(here) - lowest < size;
-  }
+  FASTDISPATCH_INLINE bool is_reached() const noexcept { return stack_address() - lowest < size; }
 
   std::uintptr_t lowest = 0;
   std::uintptr_t size = 0;
 };
 
 FASTDISPATCH_API StackReserve stack_reserve() noexcept;
+
+/// For ThreadState::stack_floor.
+std::uintptr_t stack_floor() noexcept;
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -59,7 +59,7 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, unsigned start, const Ready
   PyObject* const* const arguments = ready.canonical.values;
   ThreadState& state = state_for_call();
   const Pin pin(*op.impl, state);
-  const Step* const step = Chain::shortcut(pin.table(), ready.keys, state, start);
+  const Step* const step = Chain::plain_first(pin.table(), ready.keys, state, start);
   if (step == nullptr) [[unlikely]] {
     const Chain chain(pin.table(), ready.keys, state, start);
     return walk(op, start, chain, chain.first(), state, arguments, ready.given);

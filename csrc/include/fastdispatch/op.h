@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "fastdispatch/detail/op_header.h"
 #include "fastdispatch/registration.h"
 #include "fastdispatch/schema.h"
 #include "fastdispatch/tag.h"
@@ -37,7 +38,9 @@ class Op {
 
   /// Calls the op on all that the stack holds, with defaults for any arguments missing from its
   /// end. The results replace the arguments.
-  FASTDISPATCH_API void call_boxed(Stack& stack) const;
+  void call_boxed(Stack& stack) const {
+    inside_->shortcuts.call_boxed.load(std::memory_order_acquire)(*inside_, start_, stack);
+  }
 
   /// A handle for calls with no boxing. Throws TypeError unless the signature fits the schema.
   template <class Signature>
@@ -82,8 +85,7 @@ class Op {
   FASTDISPATCH_API Registration add_kernel(const detail::Entries& entries, detail::Word key,
                                            const KernelOptions& options, detail::Place place) const;
   FASTDISPATCH_API void check_signature(const char* signature) const;
-  FASTDISPATCH_API bool run_boxed(const detail::Step& step, Stack& stack,
-                                  detail::Word backend) const;
+  FASTDISPATCH_API void check_left(const detail::Step& step, bool handled, Stack& stack) const;
   [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(detail::Chain chain,
                                                                        const Stack& stack) const;
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "fastdispatch/detail/boxing.h"
+#include "fastdispatch/detail/entries.h"
 #include "fastdispatch/key.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {

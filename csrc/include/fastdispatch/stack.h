@@ -9,6 +9,10 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
 
+namespace detail {
+struct StackAccess;
+}
+
 /// Holds 8 values without the heap.
 class Stack {
  public:
@@ -67,7 +71,7 @@ class Stack {
   const Value* end() const noexcept { return end_; }
 
  private:
-  friend struct detail::Borrow;
+  friend struct detail::StackAccess;
   static constexpr std::size_t kInlineValues = 8;
 
   std::size_t checked(std::size_t index) const {
@@ -89,10 +93,18 @@ class Stack {
   };
 };
 
-FASTDISPATCH_INLINE void detail::Borrow::push(Stack& stack, const Tensor& tensor) {
-  if (stack.end_ == stack.limit_) [[unlikely]]
-    stack.grow();
-  new (stack.end_++) Value(Borrow{}, tensor);
-}
+struct detail::StackAccess {
+  /// `tensor` must not be null, and must outlive its place on the stack.
+  FASTDISPATCH_INLINE static void lend(Stack& stack, const Tensor& tensor) {
+    if (stack.end_ == stack.limit_) [[unlikely]]
+      stack.grow();
+    new (stack.end_++) Value(Borrow{}, tensor);
+  }
+
+  /// Empties the stack that begins at `begin`, and leaves its values for the caller to destroy.
+  FASTDISPATCH_INLINE static void forget_all(Stack& stack, Value* begin) noexcept {
+    stack.end_ = begin;
+  }
+};
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI

@@ -13,18 +13,21 @@ namespace fastdispatch::inline FASTDISPATCH_ABI {
 /// Made by Op::typed. Between typed caller and typed kernel nothing is boxed, copied or allocated.
 template <class R, class... Declared>
 class TypedOp<R(Declared...)> {
+  template <class T>
+  using In = detail::Passed<detail::Owned<T>>;
+
  public:
-  FASTDISPATCH_INLINE R operator()(detail::Passed<detail::Owned<Declared>>... arguments) const {
+  FASTDISPATCH_INLINE R operator()(In<Declared>... arguments) const {
     const detail::Word keys = detail::keys_in_all(arguments...);
     detail::ThreadState& state = detail::thread_state();
-    const detail::Pin pin(*op_.inside_, state);
-    const detail::Step* const step = detail::Chain::shortcut(pin.table(), keys, state, op_.start_);
-    if (step == nullptr || step->typed == nullptr) [[unlikely]]
-      return walk(pin.table(), keys, state, arguments...);
+    detail::Word open = 0;
+    const detail::Step* const step = shortcuts().to_backend(keys, state, op_.start_, open);
+    if (step == nullptr) [[unlikely]]
+      return pass_gates(arguments..., keys, state, open);
     detail::Result<R> result;
     if (call_typed(*step, result, arguments...)) [[likely]]
       return result.take();
-    return walk_on(detail::Chain(pin.table(), keys), step->next, state, arguments...);
+    return follow(arguments..., step->next);
   }
 
   /// The same op, entering the chain after `layer`.
@@ -39,17 +42,56 @@ class TypedOp<R(Declared...)> {
     op.check_signature(detail::kSignature<R, detail::Owned<Declared>...>);
   }
 
+  const detail::Shortcuts& shortcuts() const noexcept { return op_.inside_->shortcuts; }
+
   FASTDISPATCH_INLINE static bool call_typed(const detail::Step& step, detail::Result<R>& result,
-                                             detail::Passed<detail::Owned<Declared>>... arguments) {
+                                             In<Declared>... arguments) {
     using Entry = detail::TypedEntry<R, detail::Owned<Declared>...>;
     return reinterpret_cast<Entry>(step.typed)(result, arguments...);
   }
 
-  /// Runs the first step. It has no loop, so that a layer which handles the call pays for none.
-  FASTDISPATCH_NOINLINE R walk(const detail::Table& table, detail::Word keys,
-                               detail::ThreadState& state,
-                               detail::Passed<detail::Owned<Declared>>... arguments) const {
-    const detail::Chain chain(table, keys, state, op_.start_);
+  /// The rest of a shortcut whose first step has declined.
+  FASTDISPATCH_NOINLINE R follow(In<Declared>... arguments, const detail::Step* step) const {
+    for (; step != nullptr; step = step->next) {
+      detail::Result<R> result;
+      if (call_typed(*step, result, arguments...)) return result.take();
+    }
+    Stack stack;
+    (detail::push_argument(stack, arguments), ...);
+    detail::throw_all_declined(*op_.inside_, op_.start_, stack);
+  }
+
+  FASTDISPATCH_NOINLINE R pass_gates(In<Declared>... arguments, detail::Word keys,
+                                     detail::ThreadState& state, detail::Word open) const {
+    const detail::Step* const step = shortcuts().to_layer(open);
+    if (step == nullptr) return enter_chain(arguments..., keys, state);
+    FASTDISPATCH_ASSUME(step->gate != 0);
+    const detail::HandlerScope scope(state, *op_.inside_, *step);
+    detail::Result<R> result;
+    call_typed(*step, result, arguments...);
+    return result.take();
+  }
+
+  /// Returns false if the step declines.
+  FASTDISPATCH_INLINE bool run(const detail::Step& step, const detail::Chain chain,
+                               detail::ThreadState& state, detail::Result<R>& result,
+                               In<Declared>... arguments) const {
+    const detail::HandlerScope scope(state, *op_.inside_, step);
+    if (step.typed != nullptr) return call_typed(step, result, arguments...);
+    Stack stack;
+    (detail::push_argument(stack, arguments), ...);
+    const bool handled = step.boxed(*op_.inside_->own_handle, stack, step, chain.backend());
+    if (!handled || !detail::holds_results<R>(stack)) [[unlikely]]
+      op_.check_left(step, handled, stack);
+    if (handled) result.fill([&] { return detail::take_results(stack, std::type_identity<R>{}); });
+    return handled;
+  }
+
+  /// It has no loop, so that a layer which handles the call pays for none.
+  FASTDISPATCH_NOINLINE R enter_chain(In<Declared>... arguments, detail::Word keys,
+                                      detail::ThreadState& state) const {
+    const detail::Pin pin(*op_.inside_, state);
+    const detail::Chain chain(pin.table(), keys, state, op_.start_);
     const detail::Step* step = chain.first();
     if (step->gate != 0) [[likely]] {
       detail::Result<R> result;
@@ -57,24 +99,11 @@ class TypedOp<R(Declared...)> {
         return result.take();
       step = chain.after(*step);
     }
-    return walk_on(chain, step, state, arguments...);
+    return walk(arguments..., chain, step, state);
   }
 
-  FASTDISPATCH_INLINE bool run(const detail::Step& step, const detail::Chain chain,
-                               detail::ThreadState& state, detail::Result<R>& result,
-                               detail::Passed<detail::Owned<Declared>>... arguments) const {
-    const detail::HandlerScope scope(state, *op_.inside_, step);
-    if (step.typed != nullptr) return call_typed(step, result, arguments...);
-    Stack stack;
-    (detail::push_argument(stack, arguments), ...);
-    if (!op_.run_boxed(step, stack, chain.backend())) return false;
-    result.fill([&] { return detail::take_results(stack, std::type_identity<R>{}); });
-    return true;
-  }
-
-  FASTDISPATCH_NOINLINE R walk_on(const detail::Chain chain, const detail::Step* step,
-                                  detail::ThreadState& state,
-                                  detail::Passed<detail::Owned<Declared>>... arguments) const {
+  FASTDISPATCH_NOINLINE R walk(In<Declared>... arguments, const detail::Chain chain,
+                               const detail::Step* step, detail::ThreadState& state) const {
     for (; step->kernel != nullptr; step = chain.after(*step)) {
       detail::Result<R> result;
       if (run(*step, chain, state, result, arguments...)) return result.take();

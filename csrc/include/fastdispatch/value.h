@@ -17,7 +17,6 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
 
-class Stack;
 class Value;
 
 namespace detail {
@@ -46,10 +45,7 @@ inline constexpr bool kIsVector = false;
 template <class T>
 inline constexpr bool kIsVector<std::vector<T>> = true;
 
-struct Borrow {
-  /// `tensor` must not be null, and must outlive its place on the stack.
-  static void push(Stack& stack, const Tensor& tensor);
-};
+struct Borrow {};
 
 [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_wrong_kind(const Value& value,
                                                                       const char* wanted);

@@ -1,4 +1,4 @@
-// Moves typed arguments and results onto and off a Stack, and makes a C++ function's entries.
+// Moves typed arguments and results onto and off a Stack.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "fastdispatch/detail/signature.h"
-#include "fastdispatch/detail/table.h"
 #include "fastdispatch/stack.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -41,7 +40,7 @@ FASTDISPATCH_INLINE Word keys_in_all(const First& first, const Rest&... rest) {
 template <class T>
 FASTDISPATCH_INLINE void push_argument(Stack& stack, const T& argument) {
   if constexpr (std::is_same_v<T, Tensor>) {
-    Borrow::push(stack, argument);
+    StackAccess::lend(stack, argument);
   } else if constexpr (kIsOptional<T>) {
     argument ? push_argument(stack, *argument) : stack.push(std::nullopt);
   } else {
@@ -52,7 +51,9 @@ FASTDISPATCH_INLINE void push_argument(Stack& stack, const T& argument) {
 template <class T>
 FASTDISPATCH_INLINE decltype(auto) read_argument(Value& value) {
   if constexpr (std::is_same_v<T, Tensor>) {
-    FASTDISPATCH_ASSUME(value.is_tensor());  // the stack was checked against the schema
+    // The stack was checked against the schema, and no Value holds a null tensor.
+    FASTDISPATCH_ASSUME(value.is_tensor());
+    FASTDISPATCH_ASSUME(impl_of(value.tensor()) != nullptr);
     return value.tensor();
   } else if constexpr (std::is_same_v<T, std::string>) {
     return value.string();
@@ -87,97 +88,32 @@ std::tuple<R...> take_results(Stack& stack, std::type_identity<std::tuple<R...>>
   }(std::index_sequence_for<R...>{});
 }
 
-/// The boxed entry of every typed kernel with one signature. Sharing it keeps libraries small.
-template <class R, class Indices, class... P>
-struct Unboxer;
-
-template <class R, std::size_t... kIndex, class... P>
-struct Unboxer<R, std::index_sequence<kIndex...>, P...> {
-  static bool call(const Op&, Stack& stack, const Step& step, Word) {
-    [[maybe_unused]] Value* const arguments = stack.begin();
-    const auto typed = reinterpret_cast<TypedEntry<R, P...>>(step.typed);
-    Result<R> result;
-    if (!typed(result, read_argument<P>(arguments[kIndex])...)) return false;
-    FASTDISPATCH_ASSUME(stack.end() == arguments + sizeof...(P) && stack.begin() == arguments);
-    stack.clear();
-    if constexpr (!std::is_void_v<R>) push_results(stack, result.take());
-    return true;
-  }
-};
-
-/// One way to call a kernel.
-struct Entry {
-  const char* signature = nullptr;  // null for a boxed kernel, which fits every schema
-  TypedFunction typed = nullptr;
-  BoxedFunction boxed = nullptr;
-};
-
-/// A function that returns std::optional<T> or bool either gives that as its result or uses it to
-/// decline. Only the schema can say which, so both entries are made.
-struct Entries {
-  Entry plain;
-  Entry declining;
-};
-
-template <auto kFunction, class R, class... P>
-bool call_plain(Result<R>& result, Passed<P>... arguments) {
-  result.fill([&]() -> R { return kFunction(arguments...); });
-  return true;
-}
-
-template <auto kFunction, class R, class... P>
-bool call_declining([[maybe_unused]] Result<R>& result, Passed<P>... arguments) {
-  auto outcome = kFunction(arguments...);
-  if (!outcome) return false;
-  if constexpr (!std::is_void_v<R>) result.fill([&] { return std::move(*outcome); });
-  return true;
-}
-
-template <auto kFunction>
-bool call_boxed_function(const Op& op, Stack& stack, const Step&, Word) {
-  return kFunction(op, stack);
-}
-
-template <class R, class... P>
-Entry make_entry(TypedEntry<R, P...> typed) {
-  return {kSignature<R, P...>, reinterpret_cast<TypedFunction>(typed),
-          &Unboxer<R, std::index_sequence_for<P...>, P...>::call};
-}
+/// Whether the kind of a value alone can prove that it is a T.
+template <class T>
+inline constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_same_v<T, Tensor>;
 
 template <class T>
-inline constexpr bool kIsOptionalTuple = false;
-template <class... T>
-inline constexpr bool kIsOptionalTuple<std::optional<std::tuple<T...>>> = true;
-
-template <auto kFunction, class Returned, class... Declared>
-Entries typed_entries(Returned (*)(Declared...)) {
-  using R = std::remove_cvref_t<Returned>;
-  Entries entries;
-  if constexpr (!kIsOptionalTuple<R>) {
-    entries.plain =
-        make_entry<R, Owned<Declared>...>(&call_plain<kFunction, R, Owned<Declared>...>);
-  }
-  if constexpr (kIsOptional<R>) {
-    using Inner = typename R::value_type;
-    entries.declining = make_entry<Inner, Owned<Declared>...>(
-        &call_declining<kFunction, Inner, Owned<Declared>...>);
-  } else if constexpr (std::is_same_v<R, bool>) {
-    entries.declining =
-        make_entry<void, Owned<Declared>...>(&call_declining<kFunction, void, Owned<Declared>...>);
-  }
-  return entries;
+FASTDISPATCH_INLINE bool holds(const Value& value) noexcept {
+  if constexpr (std::is_same_v<T, Tensor>) return value.is_tensor();
+  if constexpr (std::is_same_v<T, bool>) return value.kind() == Value::Kind::Bool;
+  if constexpr (std::is_same_v<T, std::int64_t>) return value.kind() == Value::Kind::Int;
+  if constexpr (std::is_same_v<T, double>) return value.kind() == Value::Kind::Float;
+  return false;
 }
 
-template <auto kFunction>
-inline constexpr bool kIsBoxed =
-    std::is_convertible_v<decltype(kFunction), bool (*)(const Op&, Stack&)>;
+/// Whether the stack holds just these plain types. After false, the schema has to decide.
+template <class... T>
+FASTDISPATCH_INLINE bool holds_exactly(const Stack& stack) noexcept {
+  [[maybe_unused]] const Value* value = stack.begin();
+  return stack.size() == sizeof...(T) && (holds<T>(*value++) && ...);
+}
 
-template <auto kFunction>
-Entries entries_of() {
-  if constexpr (kIsBoxed<kFunction>) {
-    return {.plain = {.boxed = &call_boxed_function<kFunction>}, .declining = {}};
+template <class R>
+FASTDISPATCH_INLINE bool holds_results(const Stack& stack) noexcept {
+  if constexpr (std::is_void_v<R>) {
+    return stack.empty();
   } else {
-    return typed_entries<kFunction>(+kFunction);
+    return holds_exactly<R>(stack);
   }
 }
 

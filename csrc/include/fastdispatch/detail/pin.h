@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "fastdispatch/detail/table.h"
+#include "fastdispatch/detail/op_header.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 

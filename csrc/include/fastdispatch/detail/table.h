@@ -7,7 +7,6 @@
 #include <bit>
 #include <cstdint>
 
-#include "fastdispatch/detail/counted.h"
 #include "fastdispatch/detail/thread_state.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
@@ -24,6 +23,9 @@ using TypedFunction = void (*)();
 /// Returns false to decline, and then leaves the stack as it was.
 using BoxedFunction = bool (*)(const Op& op, Stack& stack, const Step& step, Word backend);
 
+/// A whole boxed call, which enters the chain after the bit `start`.
+using BoxedCall = void (*)(const OpHeader& op, unsigned start, Stack& stack);
+
 /// A kernel at its place in the chain.
 struct Step {
   TypedFunction typed = nullptr;  // null unless it is a C++ kernel with the op's own signature
@@ -35,6 +37,8 @@ struct Step {
   BoxedFunction boxed = nullptr;
   const Kernel* kernel = nullptr;  // null at the end of the chain
   const Step* next = nullptr;      // if it declines; null after the last gated step
+
+  friend bool operator==(const Step&, const Step&) noexcept = default;
 };
 
 /// Never changed once published. Registering makes a new one.
@@ -46,15 +50,14 @@ struct Table {
   std::array<const Step*, 64> by_gate = {};  // each bit's first step; they lie in dispatch order
 };
 
-/// The part of an op that inline code reads.
-struct FASTDISPATCH_VISIBLE OpHeader : Counted {
-  std::atomic<const Table*> table{nullptr};
-  std::atomic<bool> permanent{false};  // handles to it have stopped counting
-};
-
-/// For each layer's bit, the gates that come after it and the backend's bits. Entry 0 has every
-/// bit.
+/// For each layer's bit, the gates that come after it and the bits of the backend and its marks.
+/// Entry 0 has every bit.
 FASTDISPATCH_API extern std::array<std::atomic<Word>, 64> gates_below;
+
+/// Those of the gates `on` that are open to a call which enters after the bit `start`.
+FASTDISPATCH_INLINE Word open_gates(Word on, const ThreadState& state, unsigned start) noexcept {
+  return on & ~gates_turned_off(state) & gates_below[start].load(std::memory_order_relaxed);
+}
 
 /// The steps of one call, in order. It fits in two registers.
 class Chain {
@@ -64,19 +67,19 @@ class Chain {
                             unsigned start) noexcept
       : table_(&table),
         keys_(call_backend(arguments, state) |
-              (open(table.gates & gates_turned_on(arguments, state), state, start) &
+              (open_gates(table.gates & gates_turned_on(arguments, state), state, start) &
                ~kBackendMask)) {}
 
-  /// The chain of a call that took the shortcut.
+  /// The chain of a call for which plain_first found a step.
   Chain(const Table& table, Word arguments) noexcept : table_(&table), keys_(arguments) {}
 
   /// What first() would be, if the arguments carry one plain backend or none and the thread adds
   /// nothing. That is most calls. Otherwise null.
-  FASTDISPATCH_INLINE static const Step* shortcut(const Table& table, Word arguments,
-                                                  const ThreadState& state,
-                                                  unsigned start) noexcept {
+  FASTDISPATCH_INLINE static const Step* plain_first(const Table& table, Word arguments,
+                                                     const ThreadState& state,
+                                                     unsigned start) noexcept {
     const Word added = table.gates & gates_turned_on(0, state);
-    if (arguments >= table.backend_count || (added != 0 && open(added, state, start) != 0))
+    if (arguments >= table.backend_count || (added != 0 && open_gates(added, state, start) != 0))
         [[unlikely]]
       return nullptr;
     const Step* const step = table.by_backend[arguments];
@@ -102,10 +105,6 @@ class Chain {
   Word gates() const noexcept { return keys_ & ~kBackendMask; }
 
  private:
-  FASTDISPATCH_INLINE static Word open(Word on, const ThreadState& state, unsigned start) noexcept {
-    return on & ~gates_turned_off(state) & gates_below[start].load(std::memory_order_relaxed);
-  }
-
   const Step* backend_step() const noexcept {
     return backend() < table_->backend_count ? table_->by_backend[backend()] : table_->default_step;
   }
@@ -127,17 +126,21 @@ class HandlerScope {
  public:
   FASTDISPATCH_INLINE HandlerScope(ThreadState& state, const OpHeader& op,
                                    const Step& step) noexcept
-      : state_(state), saved_(state.handlers) {
-    state.handlers = {saved_.running | step.turns_off, saved_.off | step.turns_off,
-                      step.gate != 0 ? &op : saved_.op};
+      : state_(state),
+        running_(state.handlers.running),
+        op_(state.handlers.op),
+        off_(state.handlers.off) {
+    state.handlers = {running_ | step.turns_off, step.gate != 0 ? &op : op_, off_ | step.turns_off};
   }
   HandlerScope(const HandlerScope&) = delete;
   HandlerScope& operator=(const HandlerScope&) = delete;
-  FASTDISPATCH_INLINE ~HandlerScope() { state_.handlers = saved_; }
+  FASTDISPATCH_INLINE ~HandlerScope() { state_.handlers = {running_, op_, off_}; }
 
  private:
   ThreadState& state_;
-  Handlers saved_;
+  Word running_;
+  const OpHeader* op_;
+  Word off_;
 };
 
 }  // namespace detail

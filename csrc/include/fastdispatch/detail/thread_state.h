@@ -24,8 +24,8 @@ struct Guards {
 /// What the running layers, modes and wrappers add up to.
 struct Handlers {
   Word running = 0;
-  Word off = 0;                  // `running`, less what an include has turned back on
   const OpHeader* op = nullptr;  // that the innermost one is handling
+  Word off = 0;                  // `running`, less what an include has turned back on
 };
 
 struct ThreadState {
@@ -33,7 +33,19 @@ struct ThreadState {
   Guards cpp;
   Guards python;
   Handlers handlers;
+  // Under this address calls take no shortcut, so an endless recursion meets the checks of a pin.
+  std::uintptr_t stack_floor = UINTPTR_MAX;
 };
+
+/// About where the running function's frame is.
+FASTDISPATCH_INLINE std::uintptr_t stack_address() noexcept {
+#if defined(__GNUC__)
+  return reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa());  // it needs no frame pointer
+#else
+  const char here = 0;
+  return reinterpret_cast<std::uintptr_t>(&here);
+#endif
+}
 
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
 #define FASTDISPATCH_DETAIL_THREAD_INDEX

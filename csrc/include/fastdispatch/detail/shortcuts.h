@@ -1,0 +1,73 @@
+// Takes a C++ caller straight to a typed C++ kernel, with no table and so with no pin.
+//
+// The shortcuts are a cache of the table, and a call that misses them walks the chain. They hold
+// only code that is never unloaded, and only steps that need nothing more of the table: a layer's
+// kernel that cannot decline, or a backend's with none but typed kernels after it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+
+#include "fastdispatch/detail/table.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+/// A copy of a step, with no `kernel`, and a null `next` at the end of the chain. It never changes,
+/// and lasts as long as its op.
+struct Shortcut : Step {
+  Word mask = 0;  // the bits of a call's keys that decide whether this step comes first
+
+  friend bool operator==(const Shortcut&, const Shortcut&) noexcept = default;
+};
+
+/// Makes a boxed call. It fits every op.
+FASTDISPATCH_API void call_boxed_by_schema(const OpHeader& op, unsigned start, Stack& stack);
+
+/// Runs a shortcut from `step` on, for a boxed call whose stack has been checked.
+FASTDISPATCH_API void follow_boxed(const OpHeader& op, unsigned start, Stack& stack,
+                                   const Step* step);
+
+/// For a call that every step of its shortcut has declined.
+[[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_all_declined(const OpHeader& op,
+                                                                        unsigned start,
+                                                                        Stack& stack);
+
+struct Shortcuts {
+  static constexpr unsigned kSlots = 16;
+  using Slots = std::array<std::atomic<const Shortcut*>, kSlots>;  // none is ever null
+
+  /// The first step of a call that meets no gate. After null, `open` is ready for to_layer.
+  FASTDISPATCH_INLINE const Step* to_backend(Word arguments, const ThreadState& state,
+                                             unsigned start, Word& open) const noexcept {
+    if (stack_address() < state.stack_floor) [[unlikely]]
+      return nullptr;
+    const Shortcut& found = at(by_backend, arguments);
+    // Bits of the backend stay on, unless it is the step's own and no guard names one.
+    open = gates_turned_on(arguments ^ found.backend, state);
+    if ((open & found.mask) == 0) [[likely]]
+      return &found;
+    open = open_gates(open, state, start);
+    return (open & found.mask) == 0 ? &found : nullptr;
+  }
+
+  /// The step of the first open gate that the op has, or null.
+  FASTDISPATCH_INLINE const Step* to_layer(Word open) const noexcept {
+    for (Word rest = open & kLayerMask; rest != 0; rest &= rest - 1) {
+      const Shortcut& found = at(by_layer, static_cast<unsigned>(std::countr_zero(rest)));
+      if ((open & found.mask) == found.gate) [[likely]]
+        return &found;
+    }
+    return nullptr;
+  }
+
+  FASTDISPATCH_INLINE static const Shortcut& at(const Slots& slots, Word index) noexcept {
+    return *slots[index % kSlots].load(std::memory_order_acquire);
+  }
+
+  Slots by_backend;
+  Slots by_layer;  // by the number of its bit
+  std::atomic<BoxedCall> call_boxed;
+};
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail
