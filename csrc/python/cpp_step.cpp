@@ -13,13 +13,6 @@ using detail::ArrayError;
 using detail::concat;
 using detail::Step;
 
-template <class Visit>
-void for_each_tensor(const Value& value, const Visit& visit) {
-  if (value.is_tensor()) visit(value.tensor());
-  if (value.kind() != Value::Kind::List) return;
-  for (const Value& item : value.list()) for_each_tensor(item, visit);
-}
-
 void refuse_read_only(const Tensor& tensor) {
   if (!tensor.can_view() || !tensor.is_read_only()) return;
   const detail::TensorImpl& impl = *detail::impl_of(tensor);

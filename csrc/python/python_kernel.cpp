@@ -3,6 +3,7 @@
 #include "core/registry.h"
 #include "python/context.h"
 #include "python/handlers.h"
+#include "python/python_tensor.h"
 #include "python/values.h"
 
 namespace fastdispatch::python {
@@ -26,12 +27,16 @@ bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word
   ArgumentVector arguments(op.parameters->count);
   read_arguments(op, stack, backend, arguments);
   const Ref out = Ref::steal(run_python_step(step, {op, arguments.data()}));
+  const auto catch_up = [&] {
+    synced_state();  // the kernel may have run code in another context
+    for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
+  };
   if (!out) {
     const PythonError error;
-    synced_state();
+    catch_up();
     throw PythonError(error);
   }
-  synced_state();  // the kernel may have run code in another context
+  catch_up();
   if (out.get() == Py_NotImplemented) return false;
   replace_with_results(op, *step.kernel, out.get(), stack);
   return true;

@@ -29,11 +29,35 @@ class PythonTensor final : public detail::TensorImpl {
     return type_name_of(object());
   }
 
-  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
+  bool is_viewed_torch_tensor() const noexcept {
+    return is_viewed() && is_torch_class(Py_TYPE(object()));
+  }
+
+  void drop_view_if_moved() const {
+    if (!is_viewed()) return;
+    const Ref storage = locked([&] { return Ref::share(keeper_); });
+    const bool is_empty = view_.dl.data == nullptr;  // then it has none, and may have grown
+    if ((!storage && !is_empty) || !is_torch_class(Py_TYPE(object()))) return;
+    if (storage && torch_storage_holds(storage.get(), object(), view_.dl)) return;
+    const Ref dropped = locked([&] {
+      has_view.store(false, std::memory_order_release);
+      return Ref::steal(std::exchange(keeper_, nullptr));
+    });
+  }
 
  private:
   PyObject* object() const noexcept { return static_cast<PyObject*>(python_object); }
+  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
   bool is_declared() const noexcept { return (keys & detail::kBackendMask) != 0; }
+
+  /// `action` runs no Python code, so the GIL serves where there is one.
+  template <class Action>
+  auto locked(const Action& action) const -> decltype(action()) {
+#if defined(Py_GIL_DISABLED)
+    const std::scoped_lock lock(publishing_);
+#endif
+    return action();
+  }
 
   void make_view() const override {
     const WithGil gil;
@@ -50,14 +74,13 @@ class PythonTensor final : public detail::TensorImpl {
     // stays.
     detail::ArrayView made;
     Ref keeper = find_view(made);
-#if defined(Py_GIL_DISABLED)
-    const std::scoped_lock lock(publishing_);
-#endif
-    if (is_viewed()) return;
-    copy_view(made.dl, view_);
-    view_.read_only = made.read_only;
-    keeper_ = keeper.release();
-    has_view.store(true, std::memory_order_release);
+    locked([&] {
+      if (is_viewed()) return;
+      copy_view(made.dl, view_);
+      view_.read_only = made.read_only;
+      keeper_ = keeper.release();
+      has_view.store(true, std::memory_order_release);
+    });
   }
 
   Ref find_view(detail::ArrayView& view) const {
@@ -122,6 +145,12 @@ void PythonTensor::destroy() const noexcept {
   }
 }
 
+/// Null for a tensor that C++ made.
+const PythonTensor* from_python(const Tensor& tensor) noexcept {
+  const detail::TensorImpl* const impl = detail::impl_of(tensor);
+  return impl->python_object != nullptr ? static_cast<const PythonTensor*>(impl) : nullptr;
+}
+
 }  // namespace
 
 Tensor make_tensor(PyObject* object) {
@@ -131,11 +160,13 @@ Tensor make_tensor(PyObject* object) {
 }
 
 void mark_written(const Tensor& tensor) {
-  const detail::TensorImpl& impl = *detail::impl_of(tensor);
-  auto* const object = static_cast<PyObject*>(impl.python_object);
-  if (object != nullptr && static_cast<const PythonTensor&>(impl).is_viewed() &&
-      is_torch_class(Py_TYPE(object)))
-    bump_torch_version(object);
+  const PythonTensor* const impl = from_python(tensor);
+  if (impl != nullptr && impl->is_viewed_torch_tensor())
+    bump_torch_version(static_cast<PyObject*>(impl->python_object));
+}
+
+void drop_view_if_moved(const Tensor& tensor) {
+  if (const PythonTensor* const impl = from_python(tensor)) impl->drop_view_if_moved();
 }
 
 }  // namespace fastdispatch::python

@@ -100,16 +100,17 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
 }
 
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
-  if (is_plain_torch_tensor(tensor)) {
-    static constinit Kept name;
-    Ref storage = call_method(tensor, name.get([] { return intern("untyped_storage"); }));
-    if (storage.get() == plain_torch_storage(tensor, view)) return storage;
-  }
+  static constinit Kept name;
+  Ref storage = call_method(tensor, name.get([] { return intern("untyped_storage"); }));
+  return torch_storage_holds(storage.get(), tensor, view) ? storage : Ref();
+}
+
+bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view) {
+  if (is_plain_torch_tensor(tensor) && plain_torch_storage(tensor, view) == storage) return true;
   const auto [start, end] = addresses_of(view);
-  Ref storage =
-      call_rule("storage_holding", tensor, Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
-                Ref::checked(PyLong_FromUnsignedLongLong(end)).get());
-  return storage.get() == Py_None ? Ref() : storage;
+  return call_rule("holds", storage, Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
+                   Ref::checked(PyLong_FromUnsignedLongLong(end)).get())
+             .get() == Py_True;
 }
 
 std::string torch_refusal(PyObject* tensor) {

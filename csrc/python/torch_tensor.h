@@ -24,6 +24,10 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept;
 /// Any tensor's storage. Null unless it holds all of `view`, which is not empty.
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view);
 
+/// Whether the storage that `view` was made from, which need no longer be the tensor's, still holds
+/// all of it.
+bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view);
+
 /// Why C++ must not read the tensor's memory, or nothing.
 std::string torch_refusal(PyObject* tensor);
 

@@ -36,11 +36,10 @@ def refusal(x: Any) -> str | None:
     return None
 
 
-def storage_holding(x: Any, start: int, end: int) -> Any:
-    """Return the tensor's storage, or None if it was resized and lacks these addresses."""
-    storage = x.untyped_storage()
+def holds(storage: Any, start: int, end: int) -> bool:
+    """Whether these addresses lie in the storage, which may have been resized."""
     data = storage.data_ptr()
-    return storage if data <= start <= end <= data + storage.nbytes() else None
+    return bool(data <= start <= end <= data + storage.nbytes())
 
 
 def mark_written(x: Any) -> None:
@@ -53,7 +52,7 @@ def find_layout() -> tuple[int, ...] | None:
 
     Their places change between releases, so they are found by experiment, and checked against what
     torch itself reports. Returns the fields of `Layout` in torch_tensor.cpp. After ``None``, every
-    tensor goes through `refusal` and `storage_holding`.
+    tensor goes through `refusal` and `holds`.
     """
     if sys.maxsize < 2**32:
         return None

@@ -101,6 +101,25 @@ def test_a_view_keeps_its_storage_alive(kernels, kind, replace):
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize("size", [0, 3])
+@pytest.mark.parametrize("outcome", [None, NotImplemented, KeyError])
+def test_a_view_follows_memory_that_a_python_kernel_moved(cpp, define, kind, size, outcome):
+    op = define("grow(Tensor(a!) x) -> ()")
+
+    @op.register("torch")
+    def grow(x):
+        x.data = x.data.resize_(1_000_000)
+        if outcome is KeyError:
+            raise KeyError
+        return outcome
+
+    x = kind(torch.ones(size))
+    before = x.data_ptr()
+    with torch.no_grad():
+        assert cpp.address_after(op.name, x) == x.data_ptr() != before
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("size", [0, 4, 399])
 @pytest.mark.parametrize("part", [lambda x: x[5:], lambda x: x[1::7], lambda x: x.view(4, 25).T])
 def test_a_tensor_must_lie_in_its_storage(kernels, kind, part, size):

@@ -44,6 +44,16 @@ double call_on_blob(const std::string& name) {
   return values->front();
 }
 
+/// Views a tensor, hands it to an op that may fail, and says where its memory is afterwards.
+std::int64_t address_after(const std::string& name, const fd::Tensor& x) {
+  static_cast<void>(x.dl_tensor());
+  try {
+    call_void(name, x);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller goes on
+  }
+  return reinterpret_cast<std::intptr_t>(x.dl_tensor().data);
+}
+
 std::string catch_error(const std::string& name, const fd::Tensor& x) {
   try {
     call(name, x);
@@ -139,6 +149,7 @@ FASTDISPATCH_LIBRARY(cpp, lib) {
   add<&call_pair>(lib, "call_pair(str op, Tensor x) -> (int, str)");
   add<&call_void>(lib, "call_void(str op, Tensor x) -> ()");
   add<&call_on_blob>(lib, "call_on_blob(str op) -> float");
+  add<&address_after>(lib, "address_after(str op, Tensor x) -> int");
   add<&catch_error>(lib, "catch_error(str op, Tensor x) -> str");
   add<&call_including>(lib, "call_including(str key, str op, Tensor x) -> Tensor");
   add<&call_excluding>(lib, "call_excluding(str key, str op, Tensor x) -> Tensor");
