@@ -25,6 +25,10 @@ void parse_op_name(SchemaScanner& in, Schema& schema) {
   }
   if (in.accept('.')) {
     schema.overload = expect_name(in, "the overload's name", "Write it as ns::name.overload.");
+    if (in.peek() == ':' || in.peek() == '.') {
+      in.fail(in.position(), "an op's name has one namespace, and one dot before its overload",
+              "Join the parts of a package's name with _, as in my_lib::name.overload.");
+    }
   }
 }
 

@@ -135,6 +135,8 @@ def _name_of(fn: object, name: str | None, module: str) -> str:
         name = _identifier(qualname.replace(".", "__"))
     elif not isinstance(name, str):
         raise TypeError(f"an op's name must be a str, not {type(name).__name__}")
+    elif "(" in name:  # it would end the name, and the rest could pass for the schema
+        raise ValueError(f"name= takes only a name, not {name!r}. For a schema, use fd.define.")
     return name if "::" in name else f"{_identifier(module.partition('.')[0])}::{name}"
 
 

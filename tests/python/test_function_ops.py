@@ -249,6 +249,12 @@ def test_what_cannot_become_an_op_is_refused(fn, message):
         fd.op(fn)
 
 
+def test_a_name_cannot_bring_a_schema_of_its_own(namespace):
+    with pytest.raises(ValueError, match="only a name"):
+        fd.op(lambda x: x, name=f"{namespace}::f(int y) -> () #")
+    assert f"{namespace}::f" not in fd.ops
+
+
 def test_an_op_passes_for_its_function(make):
     def blur(x: np.ndarray, /, radius: int = 1) -> np.ndarray:
         """Blur an image."""

@@ -153,6 +153,8 @@ def test_every_float_reads_back_exactly():
     ("marked", "advice"),
     [
         ("‸", "A schema looks like"),
+        ("my.lib‸::f() -> ()", "my_lib::name"),
+        ("my.big‸.lib::f() -> ()", "my_lib::name"),
         ("f(int a, int ‸a) -> ()", "its own name"),
         ("f(int a=‸1.5) -> ()", "whole number"),
         ("f(int[] a=[1, ‸'x']) -> ()", "whole number"),

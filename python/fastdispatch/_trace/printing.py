@@ -32,7 +32,8 @@ class Printer:
     def lines(self) -> Iterator[str]:
         """Yield the whole program."""
         program = self._program
-        yield f"def {printable(program.name)}({', '.join(program.parameters)}):"
+        title = "graph" if program.name == "<lambda>" else printable(program.name)
+        yield f"def {title}({', '.join(program.parameters)}):"
         for name, tree in zip(program.parameters, program.inputs, strict=True):
             if is_branch(tree):
                 yield f"{_INDENT}{self.expression(tree)} = {name}"
