@@ -60,7 +60,7 @@ Record& claim_record() {
     }
   }
   own_record = record;
-  thread_state().stack_floor = stack_floor();
+  thread_state().room = stack_room();
   list_this_thread();
   at_thread_exit(
       [](void* claimed) {
@@ -115,8 +115,11 @@ void throw_out_of_stack() {
       "without end?");
 }
 
-HazardSlot* find_free_slot() {
+void check_stack() {
   if (stack_reserve().is_reached()) throw_out_of_stack();
+}
+
+HazardSlot* find_free_slot() {
   Block* block = &(own_record != nullptr ? *own_record : claim_record()).first;
   for (std::size_t taken = 0; taken < kMaxNestedCalls; taken += kSlotsPerBlock) {
     for (HazardSlot& slot : block->slots) {

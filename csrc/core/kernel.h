@@ -52,7 +52,7 @@ inline bool same_slot(const Kernel& a, const Kernel& b) noexcept {
   return a.key == b.key && a.backend == b.backend;
 }
 
-/// Such as "the 'numpy' kernel" or "the fallback of 'demo.logged' for every op".
+/// Such as "the 'numpy' kernel" or "the 'demo.logged' fallback for every op".
 FASTDISPATCH_API std::string describe_slot(const Kernel& kernel);
 
 /// The entry that fits a signature, or null.

@@ -14,11 +14,6 @@ namespace {
 
 Origin origin_of(Place place) { return {place.file, place.file, place.line}; }
 
-Registration add(const Addition& addition) {
-  commit({.additions = {addition}});
-  return Access::make<Registration>(addition.kernel);
-}
-
 void list_arrays(const Value& value, const std::string& name, std::vector<Inspected>& arrays) {
   if (value.is_tensor()) arrays.push_back({name, type_name(value), keys_in_value(value)});
   if (value.kind() != Value::Kind::List) return;
@@ -28,6 +23,7 @@ void list_arrays(const Value& value, const std::string& name, std::vector<Inspec
 
 FASTDISPATCH_NOINLINE void walk(const OpImpl& op, Stack& stack, Word keys, ThreadState& state,
                                 unsigned start) {
+  if (!state.room.is_reached()) check_stack();
   const Pin pin(op, state);
   const Chain chain(pin.table(), keys, state, start);
   for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {

@@ -46,7 +46,7 @@ class FASTDISPATCH_API OpImpl final : public OpHeader {
   // Guarded by the registry's lock.
   Kernels kernels;
   std::forward_list<Shortcut> kept_shortcuts;
-  Word gates_ever = 0;  // it only grows, which bounds the number of those
+  Word gates_ever = 0;  // that its shortcuts test; it only grows, which bounds kept_shortcuts
   bool is_removed = false;
 
  private:

@@ -31,6 +31,11 @@ struct Batch {
 /// Applies all of the batch, or throws RegistrationError and applies none.
 FASTDISPATCH_API void commit(const Batch& batch);
 
+inline Registration add(const Addition& addition) {
+  commit({.additions = {addition}});
+  return Access::make<Registration>(addition.kernel);
+}
+
 /// The kernels of the op now under the name that `definition` could not take over.
 FASTDISPATCH_API Kernels kernels_left_behind(const Definition& definition);
 

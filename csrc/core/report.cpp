@@ -121,8 +121,11 @@ std::string no_kernel_message(const CallReport& call) {
   const std::string slot =
       chain.backend() == 0 || backend_declined ? "default" : info_of(chain.backend()).name;
   const std::string variable = call.op.schema.name.substr(call.op.name_space().size() + 2);
-  return concat(text, keys_with_kernels(chain.table()), " Add one with @", variable, ".register(\"",
-                slot, "\"), or see ", variable, ".explain(...).");
+  text += keys_with_kernels(chain.table());
+  if (slot == "default" && chain.table().default_step->kernel != nullptr)
+    return concat(text, " See ", variable, ".explain(...).");
+  return concat(text, " Add one with @", variable, ".register(\"", slot, "\"), or see ", variable,
+                ".explain(...).");
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

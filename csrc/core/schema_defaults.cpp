@@ -107,7 +107,7 @@ class DefaultParser {
     const Type& plain = without_optional(type);
     const Type& item = plain.kind == Kind::List ? *plain.element : plain;
     const Value value = parse_single(without_optional(item));
-    if (depth == 0) argument_.default_spelled_as_integer = value.kind() == Value::Kind::Int;
+    if (depth == 0) argument_.type.spelling_.has_whole_default = value.kind() == Value::Kind::Int;
     if (auto converted = convert(value, type)) return std::move(*converted);
     // Only the outermost list repeats a value, so a short text cannot ask for much memory.
     if (depth == 0 && plain.fixed_size > 0) {

@@ -26,7 +26,7 @@ std::string join(const std::vector<Item>& items, std::string_view separator, Pri
 }
 
 std::string_view name_of(const Type& type) {
-  if (!type.name.empty()) return type.name;
+  if (!type.spelling_.name.empty()) return type.spelling_.name;
   switch (type.kind) {
     case Kind::Tensor: return "Tensor";
     case Kind::Bool: return "bool";
@@ -41,41 +41,25 @@ std::string_view name_of(const Type& type) {
   }
 }
 
-/// `innermost` is a mark for the innermost element, on top of the type's own.
-std::string type_text(const Type& type, bool with_marks, std::string_view innermost = {}) {
+std::string type_text(const Type& type, bool with_marks) {
   std::string text;
   if (type.element) {
-    text = type_text(*type.element, with_marks, innermost);
+    text = type_text(*type.element, with_marks);
     if (type.kind == Kind::Optional) {
       text += '?';
     } else {
       text += type.fixed_size > 0 ? '[' + std::to_string(type.fixed_size) + ']' : "[]";
     }
   } else {
-    const bool tuple = type.name == kTupleName;
+    const bool tuple = type.spelling_.name == kTupleName;
     if (!tuple) text = name_of(type);
-    if (tuple || !type.parameters.empty()) {
+    if (tuple || !type.spelling_.parameters.empty()) {
       const auto print = [&](const Type& inner) { return type_text(inner, with_marks); };
-      text += '(' + join(type.parameters, ", ", print) + ')';
+      text += '(' + join(type.spelling_.parameters, ", ", print) + ')';
     }
-    text += innermost;
   }
-  if (with_marks) text += type.alias_mark;
+  if (with_marks) text += type.spelling_.alias_mark;
   return text;
-}
-
-bool has_mark(const Type& type) {
-  return !type.alias_mark.empty() || (type.element && has_mark(*type.element)) ||
-         std::any_of(type.parameters.begin(), type.parameters.end(), has_mark);
-}
-
-/// An argument built in code has `is_write` and `alias_sets`, but no marks in its type.
-std::string implied_mark(const Argument& argument) {
-  if (has_mark(argument.type)) return {};
-  const char* write = argument.is_write ? "!" : "";
-  if (argument.alias_sets.empty()) return write;
-  return '(' + join(argument.alias_sets, "|", [](const std::string& set) { return set; }) + write +
-         ')';
 }
 
 bool is_whole(double value) { return std::abs(value) < 0x1p63 && value == std::trunc(value); }
@@ -163,7 +147,7 @@ std::string default_text(const Value& value, const Argument& argument) {
                                             is_long_run(value.list(), argument.type))) {
     return value_text(value.list()[0]);
   }
-  if (argument.default_spelled_as_integer && argument.type.kind == Kind::Optional &&
+  if (argument.type.spelling_.has_whole_default && argument.type.kind == Kind::Optional &&
       value.kind() == Value::Kind::Float && is_whole(value.to<double>())) {
     return std::to_string(static_cast<std::int64_t>(value.to<double>()));
   }
@@ -171,7 +155,7 @@ std::string default_text(const Value& value, const Argument& argument) {
 }
 
 std::string argument_text(const Argument& argument) {
-  std::string text = type_text(argument.type, true, implied_mark(argument));
+  std::string text = type_text(argument.type, true);
   if (!argument.name.empty()) text += ' ' + argument.name;
   if (argument.default_value) text += '=' + default_text(*argument.default_value, argument);
   return text;

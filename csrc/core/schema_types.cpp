@@ -137,7 +137,7 @@ class TypeParser {
 
   int parse_base(Type& type, int depth) {
     if (in_.peek() == '(') {
-      type.name = kTupleName;
+      type.spelling_.name = kTupleName;
       return parse_parameters(type, depth);
     }
     const std::size_t start = in_.position();
@@ -151,14 +151,14 @@ class TypeParser {
     const KnownType& known = find_type(word, start);
     type.kind = known.kind;
     if (!known.name.empty()) {
-      type.name = known.name;
+      type.spelling_.name = known.name;
     } else if (known.kind == Kind::Opaque) {
-      type.name = word;
+      type.spelling_.name = word;
     }
     if (known.parameters == 0) return depth;
 
     const int deepest = in_.peek() == '(' ? parse_parameters(type, depth) : depth;
-    const auto count = static_cast<int>(type.parameters.size());
+    const auto count = static_cast<int>(type.spelling_.parameters.size());
     if (known.parameters == kAnyNumber ? count == 0 : count != known.parameters) {
       in_.fail(start, "wrong number of types in parentheses after " + quote_briefly(word),
                "Write Dict(K, V), Union(A, B), Future(T), Await(T) or RRef(T).");
@@ -174,12 +174,12 @@ class TypeParser {
   }
 
   void parse_class_name(Type& type, std::string_view first) {
-    type.name = first;
+    type.spelling_.name = first;
     while (in_.accept('.')) {
       const std::string_view part = in_.accept_name();
       if (part.empty()) in_.fail_expected("a name", "Write a class as package.module.Class.");
-      type.name += '.';
-      type.name += part;
+      type.spelling_.name += '.';
+      type.spelling_.name += part;
     }
   }
 
@@ -187,7 +187,7 @@ class TypeParser {
     in_.advance(1);
     int deepest = depth;
     while (!in_.accept(')')) {
-      deepest = std::max(deepest, parse(type.parameters.emplace_back(), depth + 1));
+      deepest = std::max(deepest, parse(type.spelling_.parameters.emplace_back(), depth + 1));
       if (!in_.accept(',') && in_.peek() != ')') {
         in_.fail_expected("',' or ')'", "Only types go here, as in Dict(str, Tensor).");
       }
@@ -224,7 +224,7 @@ class TypeParser {
   bool at_mark() const { return in_.peek() == '(' || in_.peek() == '!'; }
 
   void parse_mark(Type& type) {
-    std::string& mark = type.alias_mark;
+    std::string& mark = type.spelling_.alias_mark;
     if (!mark.empty()) {
       in_.fail(in_.position(), "the type already has an alias mark",
                "Write Tensor(a!) or Tensor!.");

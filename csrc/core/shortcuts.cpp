@@ -8,7 +8,8 @@
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
-// No call has a tie with a NumPy scalar, and the gate is not in the mask.
+// to_backend never matches it, for no call has both a tie and the NumPy scalar's index. to_layer
+// never does, for its gate is outside its mask.
 constexpr Shortcut kServesNobody{{.gate = kModes, .backend = kNumpyScalar | kTie},
                                  kBackendMask | kTie};
 
@@ -46,7 +47,8 @@ const Shortcut* for_backend_slot(OpImpl& op, const Table& table, unsigned slot) 
     const Step* const step = table.by_backend[backend];
     if (step != table.default_step) return shortcut_to(op, *step, exact);
   }
-  // A guard or NumPy may lend a backend to the calls that come to these two slots.
+  // A guard or NumPy may lend a backend to the calls that come to these two slots. So there
+  // only a call with no backend at all goes straight to the default kernel.
   const bool may_borrow = slot == 0 || slot == kNumpyScalar % Shortcuts::kSlots;
   return shortcut_to(op, *table.default_step, may_borrow ? exact : op.gates_ever);
 }

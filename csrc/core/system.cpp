@@ -22,12 +22,7 @@
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
-struct StackBounds {
-  std::uintptr_t lowest = 0;
-  std::size_t size = 0;
-};
-
-StackBounds ask_stack_bounds() noexcept {
+StackRange ask_stack_bounds() noexcept {
 #if defined(_WIN32)
   ULONG_PTR lowest = 0;
   ULONG_PTR highest = 0;
@@ -49,8 +44,8 @@ StackBounds ask_stack_bounds() noexcept {
 #endif
 }
 
-const StackBounds& stack_bounds() noexcept {
-  static constinit thread_local StackBounds bounds;
+const StackRange& stack_bounds() noexcept {
+  static constinit thread_local StackRange bounds;
   if (bounds.size == 0) bounds = ask_stack_bounds();
   return bounds;
 }
@@ -100,17 +95,17 @@ void at_thread_exit(void (*release)(void*), void* argument) {
 #endif
 }
 
-StackReserve stack_reserve() noexcept {
+StackRange stack_reserve() noexcept {
   constexpr std::size_t kReserveBytes = std::size_t{128} * 1024;
-  const StackBounds& bounds = stack_bounds();
+  const StackRange& bounds = stack_bounds();
   return {bounds.lowest, std::min(kReserveBytes, bounds.size / 2)};
 }
 
-std::uintptr_t stack_floor() noexcept {
-  constexpr std::size_t kMaxDepthBytes = std::size_t{8} * 1024 * 1024;  // for a stack with no limit
-  const StackBounds& bounds = stack_bounds();
-  if (bounds.size == 0) return UINTPTR_MAX;
-  return bounds.lowest + bounds.size - std::min(bounds.size - stack_reserve().size, kMaxDepthBytes);
+StackRange stack_room() noexcept {
+  constexpr std::size_t kMaxBytes = std::size_t{8} * 1024 * 1024;  // a stack may have no limit
+  const StackRange& bounds = stack_bounds();
+  const std::size_t size = std::min(bounds.size - stack_reserve().size, kMaxBytes);
+  return {bounds.lowest + bounds.size - size, size};
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "fastdispatch/detail/thread_state.h"
+#include "fastdispatch/detail/stack_range.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
@@ -13,18 +13,10 @@ void writer_fence() noexcept;
 /// Runs `release(argument)` when this thread ends. There is one such function per process.
 void at_thread_exit(void (*release)(void*), void* argument);
 
-/// The end of a thread's stack that is kept for raising an error in.
-struct StackReserve {
-  /// A fiber's stack lies elsewhere, and is never taken for being used up.
-  FASTDISPATCH_INLINE bool is_reached() const noexcept { return stack_address() - lowest < size; }
+/// The end of this thread's stack, which is kept for raising an error in.
+FASTDISPATCH_API StackRange stack_reserve() noexcept;
 
-  std::uintptr_t lowest = 0;
-  std::uintptr_t size = 0;
-};
-
-FASTDISPATCH_API StackReserve stack_reserve() noexcept;
-
-/// For ThreadState::stack_floor.
-std::uintptr_t stack_floor() noexcept;
+/// The rest of it, or its first 8 MiB.
+StackRange stack_room() noexcept;
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

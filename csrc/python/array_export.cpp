@@ -89,9 +89,7 @@ Ref make_export(const Tensor& tensor) {
 
 /// Whether the user gave the backend a from_dlpack, which then replaces our direct path.
 bool has_importer(std::string_view backend) {
-  static constinit Kept kept;
-  PyObject* const importers =
-      kept.get([] { return get_attribute(import_module("fastdispatch._classes"), "_importers"); });
+  PyObject* const importers = package.importers;
   return PyDict_Size(importers) != 0 && PyDict_Contains(importers, make_text(backend).get()) == 1;
 }
 

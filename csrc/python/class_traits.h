@@ -71,6 +71,12 @@ FASTDISPATCH_INLINE Word keys_of(PyObject* object) {
   return merge_class_keys(keys, object) ? keys : keys_of_slow(object);
 }
 
+/// NumPy's scalars are values here, as they are in a call key.
+inline bool is_array(PyObject* object) {
+  const Word keys = own_keys_of(object);
+  return keys != 0 && keys != detail::kNumpyScalar;
+}
+
 inline bool is_exact_sequence(PyObject* object) noexcept {
   return PyList_CheckExact(object) || PyTuple_CheckExact(object);
 }

@@ -26,7 +26,7 @@ struct Synced {
   std::uint64_t thread_id = 0;
   std::uint64_t context_version = 0;
   ThreadState* state = nullptr;
-  detail::StackReserve reserve;
+  detail::StackRange reserve;
 };
 
 inline constinit FASTDISPATCH_GUARDED_BY_GIL Synced synced;

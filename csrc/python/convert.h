@@ -20,7 +20,7 @@ inline Ref to_bool(PyObject* value) {
 /// what that raises. The keys of the arrays in it are merged into `keys`.
 Ref convert(PyObject* value, const Type& type, Word& keys);
 
-/// Such as "must be int[], not a list with a float in it".
+/// Such as "must be int[] (a list or tuple), not a list whose item 1 is float".
 FASTDISPATCH_COLD std::string describe_misfit(PyObject* value, const Type& type);
 
 }  // namespace fastdispatch::python

@@ -66,6 +66,7 @@ void bind_classes(py::module_& module) {
     const Word backend = detail::call_backend(keys, synced_state());
     return backend != 0 ? wrap(Access::make<Key>(backend)) : py::none();
   });
+  module.def("is_array", [](py::handle object) { return is_array(object.ptr()); });
   module.def("forget_traits", forget_traits);
   for (const auto& [name, trait] :
        std::initializer_list<std::pair<const char*, Word>>{{"NUMPY_SCALAR", detail::kNumpyScalar},

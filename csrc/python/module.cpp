@@ -9,8 +9,9 @@
 #include "python/context.h"
 #include "python/cpp_step.h"
 #include "python/guard_object.h"
-#include "python/look_ups.h"
+#include "python/op_index.h"
 #include "python/op_object.h"
+#include "python/overloads.h"
 #include "python/python_kernel.h"
 #include "python/schema_bindings.h"
 
@@ -72,6 +73,7 @@ void connect(const py::kwargs& parts) {
   package.classify = take("classify");
   package.decorate = take("decorate");
   package.from_dlpack = take("from_dlpack");
+  package.importers = take("importers");
   // Before 3.12 a class written in Python does not inherit this.
   as_type(package.op_class)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
   static constexpr detail::PythonHooks kHooks{sync_state, run_from_cpp, run_without_gil};
@@ -92,8 +94,9 @@ void initialise(py::module_& module) {
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   add_names();
   add_errors(module);
-  for (const auto add : {add_word_types, add_op_types, add_look_ups, add_context_types, add_guards,
-                         add_explain, add_export_type, add_aliasing, add_call_keys})
+  for (const auto add :
+       {add_word_types, add_op_types, add_op_index, add_overloads, add_context_types, add_guards,
+        add_explain, add_export_type, add_aliasing, add_call_keys})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

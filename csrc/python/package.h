@@ -20,6 +20,7 @@ struct Package {
   PyObject* classify;
   PyObject* decorate;
   PyObject* from_dlpack;
+  PyObject* importers;
 };
 
 struct Names {

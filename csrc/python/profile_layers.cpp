@@ -5,8 +5,6 @@
 // language, which would convert its arguments and results.
 #include "core/boxed_check.h"
 #include "core/registry.h"
-#include "core/report.h"
-#include "core/text.h"
 #include "fastdispatch/detail/pin.h"
 #include "fastdispatch/errors.h"
 #include "python/bindings.h"

@@ -45,11 +45,6 @@ std::shared_ptr<Kernel> make_python_kernel(py::handle function, Kernel::Role rol
   return kernel;
 }
 
-Registration add(const detail::Addition& addition) {
-  detail::commit({.additions = {addition}});
-  return detail::Access::make<Registration>(addition.kernel);
-}
-
 void warn_of_kernels_left_behind(const detail::Definition& definition) {
   std::vector<std::string> left;
   for (const auto& kernel : detail::kernels_left_behind(definition))
@@ -115,7 +110,7 @@ Registration register_kernel(py::handle op, py::handle key, py::handle backend, 
                                          takes.value_or(std::vector<bool>()));
   kernel->backend = word_or_zero(backend);
   kernel->target = impl.name;
-  return add({kernel, OpPtr::share(&impl)});
+  return detail::add({kernel, OpPtr::share(&impl)});
 }
 
 Registration register_fallback(const py::str& name_space, py::handle key, py::handle function,
@@ -123,7 +118,7 @@ Registration register_fallback(const py::str& name_space, py::handle key, py::ha
   const auto kernel =
       make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin);
   kernel->target = utf8_of(name_space.ptr());
-  return add({kernel});
+  return detail::add({kernel});
 }
 
 /// A callable that runs one C++ kernel and nothing else.
@@ -220,10 +215,10 @@ void bind_registry(py::module_& module) {
   module.def("remove_op", [](py::handle op) { detail::remove_op(impl_of(op)); });
   module.def("schema_of",
              [](py::handle op) { return std::make_shared<Schema>(impl_of(op).schema); });
-  module.def("origin_of", [](py::handle op) {
-    const detail::Origin& origin = impl_of(op).origin;
-    return py::make_tuple(to_pybind(make_text(origin.module)), to_pybind(make_text(origin.file)));
-  });
+  module.def("owner_of",
+             [](py::handle op) { return to_pybind(make_text(impl_of(op).origin.module)); });
+  module.def("is_from_function",
+             [](py::handle op) { return op_from_python(op.ptr()).parameters->from_function; });
   module.def("op_names", detail::op_names);
   module.def("op_count", detail::op_count);
   module.def("no_such_op", [](const py::str& name) {

@@ -146,12 +146,6 @@ class Replay {
   Operand result_;
 };
 
-/// NumPy's scalars are values here, as they are in a call key.
-bool is_array(PyObject* object) {
-  const Word keys = own_keys_of(object);
-  return keys != 0 && keys != detail::kNumpyScalar;
-}
-
 PyObject* require_array(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
   return entry_point([&] {
     if (count != 3) throw TypeError("require_array takes a name, an object and what refuses it");
@@ -168,9 +162,6 @@ void bind_replay(py::module_& module) {
   static PyMethodDef functions[] = {
       {"require_array", function_cast<PyCFunction>(require_array), METH_FASTCALL, nullptr}, {}};
   check_status(PyModule_AddFunctions(module.ptr(), functions));
-  module.def("is_array", [](py::handle object) { return is_array(object.ptr()); });
-  module.def("is_from_function",
-             [](py::handle op) { return op_from_python(op.ptr()).parameters->from_function; });
   module.def("guards_since", [](py::handle owner) -> py::object {
     const Effect sum = guards_since(owner.ptr());
     if (sum == Effect{}) return py::none();

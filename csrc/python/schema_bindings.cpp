@@ -9,8 +9,8 @@
 
 #include "fastdispatch/errors.h"
 #include "fastdispatch/schema.h"
-#include "schema_bindings.h"
-#include "values.h"
+#include "python/schema_bindings.h"
+#include "python/values.h"
 
 namespace py = pybind11;
 
@@ -45,10 +45,6 @@ py::object default_of(const ArgumentView& self) {
   return py::reinterpret_steal<py::object>(default_to_python(*value).release());
 }
 
-py::object package_attribute(const char* name) {
-  return py::module_::import("fastdispatch").attr(name);
-}
-
 /// Equality, hash and repr, all from one text.
 template <class T, class Class, class Text>
 void bind_text_identity(Class& cls, const char* name, Text text) {
@@ -57,7 +53,7 @@ void bind_text_identity(Class& cls, const char* name, Text text) {
   cls.def("__hash__", [text](const T& self) { return py::hash(py::str(text(self))); });
   cls.def("__repr__",
           [text, name](const T& self) { return py::str("<{} {}>").format(name, text(self)); });
-  // Both classes are immutable, and a schema built in code has no text to be copied through.
+  // Both classes are immutable, and the schema of a function may have no text to be copied through.
   cls.def("__copy__", [](const py::object& self) { return self; });
   cls.def("__deepcopy__", [](const py::object& self, const py::object&) { return self; });
   cls.attr("__module__") = "fastdispatch";
@@ -80,7 +76,7 @@ py::tuple reduce_schema(const Schema& self) {
   // Through the class, which pickles by its public name as a pybind11 function does not.
   const py::object call = py::module_::import("operator").attr("methodcaller")("_parse", text);
   return py::make_tuple(py::module_::import("operator").attr("call"),
-                        py::make_tuple(call, package_attribute("Schema")));
+                        py::make_tuple(call, py::type::of<Schema>()));
 }
 
 py::tuple reduce_argument(const ArgumentView& self) {
@@ -118,12 +114,7 @@ void bind_argument(py::module_& module) {
   bind_text_identity<ArgumentView>(cls, "Argument", [](Self self) { return self.text(); });
 }
 
-SchemaPtr parse_shared(py::handle text) {
-  return std::make_shared<Schema>(schema_from_python(text));
-}
-
-}  // namespace
-
+/// A lone surrogate is a SchemaError, and any other object than a str a TypeError.
 Schema schema_from_python(py::handle text) {
   if (!PyUnicode_Check(text.ptr())) {
     throw py::type_error(std::string("a schema must be a str, not ") +
@@ -141,6 +132,12 @@ Schema schema_from_python(py::handle text) {
   return parse_schema(std::string_view(bytes));
 }
 
+SchemaPtr parse_shared(py::handle text) {
+  return std::make_shared<Schema>(schema_from_python(text));
+}
+
+}  // namespace
+
 void bind_schema(py::module_& module) {
   bind_argument(module);
   const auto text = [](const Schema& self) { return to_string(self); };
@@ -154,6 +151,7 @@ void bind_schema(py::module_& module) {
       .def_property_readonly("returns", [](const SchemaPtr& self) { return views_of(self, true); })
       .def("__str__", text)
       .def("__reduce__", &reduce_schema)
+      // Stored pickles name these two.
       .def_static("_parse", &parse_shared)
       .def("_argument", [](const SchemaPtr& self, bool is_return, std::size_t index) -> py::object {
         return views_of(self, is_return)[index];

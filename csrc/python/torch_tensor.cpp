@@ -80,6 +80,9 @@ void find_torch_layout() {
 bool is_plain_torch_tensor(PyObject* tensor) noexcept {
   if (layout.state != Layout::State::Found) return false;
   const auto* const impl = field_at<const void*>(tensor, layout.impl);
+  // make_fx follows tensors by Python's weak references, and torch.jit.trace by torch's own.
+  const Py_ssize_t weak_list = Py_TYPE(tensor)->tp_weaklistoffset;
+  if (weak_list != 0 && field_at<const void*>(tensor, weak_list) != nullptr) return false;
   return impl != nullptr && field_at<const void*>(impl, layout.autograd) == nullptr &&
          field_at<std::uint32_t>(impl, layout.weak_count) == layout.plain_weak_count &&
          (field_at<std::uint64_t>(impl, layout.keys) & ~layout.plain_keys) == 0;

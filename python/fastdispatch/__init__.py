@@ -113,6 +113,7 @@ _core.connect(
     classify=_classes.classify,
     decorate=_decorate.decorate,
     from_dlpack=_classes.from_dlpack,
+    importers=_classes.importers,
 )
 _tags.add_standard_tags()
 _atexit.register(_core.begin_exit)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def _show(parser: argparse.ArgumentParser, name: str, groups: Sequence[str]) -> 
         parser.error(f"show takes a module's name, such as package.module, not {name!r}")
     if not all(map(str.strip, groups)):
         parser.error("--plugins takes the name of an entry-point group")
+    if not sys.flags.safe_path:
+        sys.path.insert(0, "")  # as `python -m` does, and the console script does not
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any
 
 from . import _core
@@ -29,7 +30,7 @@ _claims: list[tuple[type | str, str]] = [
     ("dask.array.Array", "dask"),
 ]
 _STANDARD_IMPORTERS = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy", "cupy": "cupy"}
-_importers: dict[str, Callable[[Any], Any]] = {}
+importers: dict[str, Callable[[Any], Any]] = {}
 
 _NUMPY_TRAITS = {
     "numpy.ndarray": _core.NUMPY_ARRAY,
@@ -114,18 +115,25 @@ def _backend_traits(cls: type) -> int:
     return unsettled | _core.UNDECLARED * is_array
 
 
-def _has(cls: type, name: str) -> bool:
-    """Whether instances inherit the attribute. ``None`` takes it away, as it does ``__hash__``."""
+def _inherited(cls: type, name: str) -> object:
+    """Return the attribute that instances inherit. ``None`` takes one away, as for ``__hash__``."""
     namespaces = (vars(base) for base in cls.__mro__)
-    return next((names[name] for names in namespaces if name in names), None) is not None
+    return next((names[name] for names in namespaces if name in names), None)
+
+
+def _has(cls: type, name: str) -> bool:
+    return _inherited(cls, name) is not None
 
 
 def classify(cls: type) -> int:
     """Return the traits of class_traits.h."""
+    hook = _inherited(cls, "__fastdispatch__")
+    if type(hook) is FunctionType and hook.__code__.co_argcount > 3:
+        raise TypeError(f"{class_name(cls)}.__fastdispatch__ must be a classmethod")
     bases = {id(base) for base in cls.__mro__}
     return (
         _backend_traits(cls)
-        | _core.WRAPPER * _has(cls, "__fastdispatch__")
+        | _core.WRAPPER * (hook is not None)
         | _core.SYM_BOOL * (id(SymBool) in bases)
         | _core.NUMPY_FLOAT * (id(SymFloat) in bases)  # both are read through __float__
         | _core.SYM_INT * (id(SymInt) in bases)
@@ -138,8 +146,8 @@ def classify(cls: type) -> int:
 def from_dlpack(key: Key, exported: object) -> object:
     """Turn a tensor that C++ made into an array of the backend's own type."""
     name = key.name
-    if name in _importers:
-        return _importers[name](exported)
+    if name in importers:
+        return importers[name](exported)
     if name in _STANDARD_IMPORTERS:
         return importlib.import_module(_STANDARD_IMPORTERS[name]).from_dlpack(exported)
     raise TypeError(
@@ -187,7 +195,7 @@ def backend(
         made = _core.backend(name, priority)
         _claims.extend(new)
     if from_dlpack is not None:
-        _importers[name] = from_dlpack
+        importers[name] = from_dlpack
     if new:
         _core.forget_traits()
     return made
@@ -195,9 +203,20 @@ def backend(
 
 def keys_of(obj: object) -> KeySet:
     """Return the keys that an argument carries; for a list or tuple, those of its elements."""
+    _refuse_stand_ins("keys_of", (obj,))
     return _core.keys_of(obj)
 
 
 def backend_of(*args: object) -> Key | None:
     """Return the backend that a call with these arguments would pick, or ``None``."""
+    _refuse_stand_ins("backend_of", args)
     return _core.backend_of(args)
+
+
+def _refuse_stand_ins(use: str, args: tuple[Any, ...]) -> None:
+    """A graph replays on any backend, so a traced function must not branch on one."""
+    if stand_in := getattr(sys.modules.get("fastdispatch._trace.stand_ins"), "StandIn", None):
+        for arg in args:
+            for each in arg if type(arg) in (list, tuple) else (arg,):
+                if type(each) is stand_in:
+                    each._refuse(f"fd.{use}")

@@ -8,9 +8,9 @@ from functools import partial, update_wrapper
 from typing import Any, ParamSpec, TypeVar, overload
 
 from . import _core
+from ._loading import note
 from ._op import Op
 from ._origin import origin_of
-from ._registration import note
 from ._shape import Shape
 from ._tags import Tag, tag_bits
 
@@ -54,6 +54,8 @@ def op(
     if fn is None:
         # A partial adds no frame, so the caller is the same distance away in both forms.
         return partial(op, name=name, tags=tags, dispatch_on=dispatch_on, mutates=mutates)
+    if isinstance(fn, staticmethod | classmethod):
+        raise TypeError(f"put @fd.op below @{type(fn).__name__}, not above it")
     if not callable(fn):
         hint = "; give a name as name=" if isinstance(fn, str) else ""
         raise TypeError(f"fd.op takes a function, not {type(fn).__name__}{hint}")
@@ -65,7 +67,7 @@ def op(
         function.parse(dispatch_on, mutates),
         tag_bits(tags),
         function.origin,
-        not function.is_local,
+        function.takes_over,
         fn,
         function.defaults(),
         shape.positional_only,

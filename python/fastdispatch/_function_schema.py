@@ -24,7 +24,9 @@ class FunctionSchema:
         self.origin = _origin_of(fn, written, caller)
         self.name = _name_of(fn, name, self.origin.module)
         self.signature = _signature_of(fn, self.name)
-        self.is_local = _is_local(written, caller)
+        # Unnamed lambdas share one name, and the second is no reload of the first.
+        is_anonymous = name is None and getattr(fn, "__name__", None) == "<lambda>"
+        self.takes_over = not (is_anonymous or _is_local(written, caller))
         self._annotations = annotations_of(written, caller)
 
     def defaults(self) -> dict[int, object]:

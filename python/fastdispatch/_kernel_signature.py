@@ -41,11 +41,26 @@ def parameters_taken(name: str, op: Shape, fn: Callable[..., Any]) -> tuple[bool
     ]
     if faults:
         raise RegistrationError(
-            f"{getattr(fn, '__qualname__', type(fn).__name__)}{kernel} cannot be a kernel of "
+            f"{_name_of(fn)}{kernel} cannot be a kernel of "
             f"{name}{op}: {faults[0]}. A kernel takes the op's parameters in the op's order, and "
             "may leave out trailing and keyword-only ones that have defaults."
         )
     return None if all(taken.values()) else tuple(taken.values())
+
+
+def check_fallback(fn: Callable[..., Any]) -> None:
+    """Raise `RegistrationError` unless it can be called with three arguments."""
+    shape = _shape_of(fn, follow_wrapped=False)
+    if shape.required.difference(shape.positional[:3]) or not (
+        shape.var_args or len(shape.positional) >= 3
+    ):
+        raise RegistrationError(
+            f"{_name_of(fn)}{shape} cannot be a fallback, which takes (op, args, kwargs)"
+        )
+
+
+def _name_of(fn: object) -> str:
+    return getattr(fn, "__qualname__", type(fn).__name__)
 
 
 def _is_plain(fn: object) -> bool:

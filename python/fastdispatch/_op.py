@@ -20,8 +20,9 @@ from typing import (
 from . import _core, _pickling
 from ._kernel_signature import parameters_taken
 from ._lazy_kernel import lazy_kernel
+from ._loading import note
 from ._origin import origin_of
-from ._registration import Function, Registration, note, now_or_as_decorator
+from ._registration import Function, Registration, now_or_as_decorator
 from ._shape import Shape
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Op(_core.OpBase, Generic[P, R]):
     def _describe(self) -> None:
         """Give a new object the attributes of a function. C++ calls it."""
         self.__name__ = self.__qualname__ = self.name.partition("::")[2].partition(".")[0]
-        self.__module__ = _core.origin_of(self)[0]
+        self.__module__ = _core.owner_of(self)
         self.__doc__ = str(_core.schema_of(self))
 
     @cached_property
@@ -168,8 +169,11 @@ class Op(_core.OpBase, Generic[P, R]):
 
             raise PicklingError(
                 f"cannot pickle this {self.name}: it was removed or defined again, and an op is "
-                "pickled by its name. Pickle fd.ops[name] instead."
+                "pickled by its name. Give each op a name of its own, or pickle the newer one."
             )
-        owner = _core.origin_of(self)[0]
-        modules = dict.fromkeys([owner, vars(self).get("_made_by", owner)])
-        return _pickling.load_op, (self.name, *modules)
+        return _pickling.load_op, (self.name, *self._sources())
+
+    def _sources(self) -> list[str]:
+        """Return its owner, then the module that applied `op` if that is another."""
+        owner = _core.owner_of(self)
+        return list(dict.fromkeys([owner, vars(self).get("_made_by", owner)]))

@@ -24,18 +24,25 @@ def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
         return _core.layer(name, priority, reentrant) if is_layer else _core.backend(name, priority)
 
 
+def load_source(source: str) -> None:
+    """Import a module by its name, or load a kernel library by its path."""
+    from ._registry import load_library
+
+    if os.path.isabs(source):  # noqa: PTH117 - pathlib is slow to import
+        load_library(source)
+    else:
+        importlib.import_module(source)
+
+
 def load_op(name: str, module: str, made_by: str | None = None) -> Op[..., Any]:
     """Return the op of that name, from the Python module or kernel library that defines it.
 
     ``made_by`` is the module that applied `op`, if the function is another's.
     """
-    from ._registry import load_library, ops
+    from ._registry import ops
 
     if name not in ops:
-        if os.path.isabs(module):  # noqa: PTH117 - pathlib is slow to import
-            load_library(module)
-        else:
-            importlib.import_module(module)
+        load_source(module)
     if name not in ops and made_by is not None:
         importlib.import_module(made_by)
     if name not in ops:

@@ -3,40 +3,19 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, final, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, final, overload
 
 from . import _core
+from ._kernel_signature import check_fallback
 from ._lazy_kernel import lazy_kernel
+from ._loading import note
 from ._origin import origin_of
 
 if TYPE_CHECKING:
     from ._keys import Key
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class Mark(NamedTuple):
-    """Tells registrations apart, and keeps no function alive."""
-
-    module: str
-    file: str
-    line: int
-    function_id: int
-
-
-class _Loading(threading.local):
-    record: Callable[[Mark, Callable[[], None] | None], None] | None = None
-
-
-loading = _Loading()  # `record` is set while this thread imports a plugin
-
-
-def note(origin: tuple[str, str, int], function: object, undo: Callable[[], None] | None) -> None:
-    """Tell the plugin that this thread is importing, if any, of a new op, kernel or fallback."""
-    if loading.record is not None:
-        loading.record(Mark(*origin, id(function)), undo)
 
 
 @final
@@ -111,6 +90,7 @@ def fallback(
             function = lazy_kernel(function, f"the {found.name!r} fallback for {served}")
         if not callable(function):
             raise TypeError(f"a fallback must be callable, not {type(function).__name__}")
+        check_fallback(function)
         handle = _core.register_fallback(namespace or "", found, function, bool(override), origin)
         note(origin, function, handle.remove)
         return handle

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn
 
 from . import _core
+from ._kernels import kernels_of
+from ._loading import loading, note
 from ._op import Op
 from ._origin import is_in_function, origin_of
-from ._registration import loading, note
 from ._tags import Tag, tag_bits
 
 
@@ -31,6 +32,16 @@ class _Ops(_core.OpIndex, Mapping[str, Op[..., Any]]):
     def __iter__(self) -> Iterator[str]:
         return iter(_core.op_names())
 
+    def _now(self) -> dict[str, Op[..., Any]]:
+        """Another thread may remove an op between the listing and its look-up."""
+        return {name: op for name in self if (op := self.get(name)) is not None}
+
+    def items(self) -> ItemsView[str, Op[..., Any]]:
+        return self._now().items()
+
+    def values(self) -> ValuesView[Op[..., Any]]:
+        return self._now().values()
+
     def __len__(self) -> int:
         return _core.op_count()
 
@@ -46,8 +57,6 @@ def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., A
 
     The op belongs to the calling module, which alone may define the name again.
     """
-    if not isinstance(schema, str):
-        raise TypeError(f"a schema must be a str, not {type(schema).__name__}")
     frame = sys._getframe(1)
     parsed = _core.parse_schema(schema)
     origin = origin_of(frame)
@@ -69,10 +78,9 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
 
 def _cpp_origins() -> set[tuple[str, str, int]]:
-    found = (op for name in ops if (op := ops.get(name)) is not None)
     return {
-        (module, file, line)
-        for op in found
-        for *_, module, file, line, function in _core.kernels_of(op)
-        if function is None
+        (each.module, each.file, each.line)
+        for op in ops.values()
+        for each in kernels_of(op)
+        if each.function is None
     }

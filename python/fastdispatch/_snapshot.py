@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import os
 import threading
 from typing import Any, NamedTuple
 
 from . import _classes, _core
 from ._bound import inspected
+from ._kernels import kernels_of
 from ._mode import Mode
 from ._op import Op
-from ._registry import load_library, ops
+from ._pickling import load_source
+from ._registry import ops
 
 _loading = threading.RLock()
 
@@ -33,16 +33,17 @@ class _Kernel(NamedTuple):
 def _describe(op: Op[..., Any]) -> tuple[tuple[_Kernel, ...], list[str]]:
     """Return the kernels in force, and the sources to load for them, oldest first."""
     stacked, in_force = [], set()
-    for slot, key, backend, _, is_in_force, source, _, line, *_ in _core.kernels_of(op):
+    for kernel in kernels_of(op):
+        key, backend = (
+            None if each is None else each.name for each in (kernel.key, kernel.backend)
+        )
         # Ours serve the caller alone: the Dask fallback and the profiler.
-        if source == "fastdispatch.dask" or (key and key.name.startswith("fastdispatch.")):
+        if kernel.module == "fastdispatch.dask" or (key and key.startswith("fastdispatch.")):
             continue
-        names = [None if each is None else each.name for each in (key, backend)]
-        stacked.append(_Kernel(slot, names[0], names[1], source, line))
-        if is_in_force:
+        stacked.append(_Kernel(kernel.slot, key, backend, kernel.module, kernel.line))
+        if kernel.in_force:
             in_force.add(stacked[-1])
-    owner = _core.origin_of(op)[0]
-    sources = [owner, vars(op).get("_made_by", owner), *(each.source for each in stacked[::-1])]
+    sources = [*op._sources(), *(each.source for each in stacked[::-1])]
     # Repeats stay: a line that has run again may have registered another closure.
     return tuple(each for each in stacked if each in in_force), sources
 
@@ -65,20 +66,16 @@ class Snapshot:
         self.claims = _named_claims()
         self._sources: dict[str, None] = {}
         self._failures: dict[str, str] = {}
-        for name in sorted(ops):
-            if (op := ops.get(name)) is not None:
-                self.kernels[name], sources = _describe(op)
-                self._sources.update(dict.fromkeys(sources))
+        for name, op in sorted(ops.items()):
+            self.kernels[name], sources = _describe(op)
+            self._sources.update(dict.fromkeys(sources))
 
     def load(self) -> None:
         """Load what this process can. A failure matters only to a call that needs the source."""
         with _loading:
             for source in self._sources:
                 try:
-                    if os.path.isabs(source):  # noqa: PTH117 - pathlib is slow to import
-                        load_library(source)
-                    else:
-                        importlib.import_module(source)
+                    load_source(source)
                 except Exception as error:  # noqa: BLE001 - reported by `difference`
                     self._failures[source] = f"{type(error).__name__}: {error}"
             for backend, priority, name in self.claims:

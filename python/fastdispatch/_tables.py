@@ -4,53 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from . import _core
+from ._kernels import Kernel, kernels_of
 from ._op import Op
 from ._plugins import plugin_of
-from ._registration import Mark
 from ._registry import ops
-
-if TYPE_CHECKING:
-    from ._keys import Key
-
-
-class _Kernel(NamedTuple):
-    slot: str
-    key: Key | None
-    backend: Key | None
-    is_fallback: bool
-    in_force: bool
-    module: str
-    file: str
-    line: int
-    function: object
-
-    @property
-    def language(self) -> str:
-        return "C++" if self.function is None else "Python"
-
-    @property
-    def plugin(self) -> str | None:
-        return plugin_of(Mark(self.module, self.file, self.line, id(self.function)))
-
-    @property
-    def column(self) -> str:
-        name = "default" if self.key is None else self.key.name
-        return name if self.backend is None else f"{name} on {self.backend.name}"
-
-    @property
-    def rank(self) -> tuple[object, ...]:
-        """Orders columns as a call meets them: layers, backends, the default."""
-        if self.key is None:
-            return (2,)
-        name, priority, is_layer, _ = _core.key_info(self.key)
-        return (0 if is_layer else 1, -priority, name, self.backend is None, self.column)
-
-
-def _kernels_of(op: Op[..., Any]) -> list[_Kernel]:
-    return [_Kernel(*each) for each in _core.kernels_of(op)]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -66,10 +26,10 @@ def table_of_op(op: Op[..., Any]) -> str:
             each.slot,
             each.language if each.function is None else _name_of(each.function),
             f"{each.file}:{each.line}",
-            f"plugin {each.plugin}" if each.plugin else "",
+            f"plugin {plugin_of(each.mark)}" if plugin_of(each.mark) else "",
             "" if each.in_force else "(overridden)",
         )
-        for each in _kernels_of(op)
+        for each in kernels_of(op)
     ]
     return "\n  ".join([str(op.schema), *(_aligned(rows) or ["no kernels"])])
 
@@ -85,10 +45,10 @@ def table_of_module(module: ModuleType) -> str:
         return f"{owner}.".startswith(f"{module.__name__}.")
 
     exposed = {each for each in vars(module).values() if type(each) is Op}
-    shown: dict[str, list[_Kernel]] = {}
+    shown: dict[str, list[Kernel]] = {}
     for name, op in sorted(ops.items()):
-        kernels = _kernels_of(op)
-        owners = [_core.origin_of(op)[0], *(k.module for k in kernels if not k.is_fallback)]
+        kernels = kernels_of(op)
+        owners = [_core.owner_of(op), *(k.module for k in kernels if not k.is_fallback)]
         if op in exposed or any(map(is_inside, owners)):
             shown[name] = [each for each in kernels if each.in_force]
     if not shown:
@@ -103,11 +63,11 @@ def table_of_module(module: ModuleType) -> str:
     return "\n".join([*_aligned(rows), *_plugin_lines(shown)])
 
 
-def _plugin_lines(shown: dict[str, list[_Kernel]]) -> list[str]:
+def _plugin_lines(shown: dict[str, list[Kernel]]) -> list[str]:
     rows = [
         (name, each.column + " fallback" * each.is_fallback, plugin)
         for name, kernels in shown.items()
         for each in sorted(kernels, key=lambda each: each.rank)
-        if (plugin := each.plugin)
+        if (plugin := plugin_of(each.mark))
     ]
     return ["", *_aligned([("op", "key", "plugin"), *rows])] if rows else []

@@ -7,6 +7,7 @@ from typing import ClassVar, final
 
 from . import _core
 
+_STANDARD = ("pointwise", "inplace_view", "view_copy", "nondeterministic")
 _interned: dict[str, Tag] = {}
 
 
@@ -72,8 +73,20 @@ class TagSet(_core.TagBits):
 
 def add_standard_tags() -> None:
     """Make ``Tag.pointwise`` and the rest, once the module knows the class."""
-    for name in ("pointwise", "inplace_view", "view_copy", "nondeterministic"):
+    for name in _STANDARD:
         setattr(Tag, name, Tag(name))
+
+
+def check_spelling(name: str) -> None:
+    """Any name makes a tag, so a slip would quietly lose a standard one's meaning."""
+    if name in _STANDARD:
+        return
+    from difflib import get_close_matches
+    from unicodedata import normalize
+
+    folded = normalize("NFKC", name).lower().strip(".;").replace("-", "_")
+    for meant in get_close_matches(folded, _STANDARD, cutoff=0.88):
+        raise ValueError(f"the tag {name!r} must be spelled {meant!r}")
 
 
 def tag_bits(tags: Iterable[Tag | str] | Tag | str) -> int:
@@ -82,4 +95,6 @@ def tag_bits(tags: Iterable[Tag | str] | Tag | str) -> int:
     for tag in given:
         if not isinstance(tag, Tag | str):
             raise TypeError(f"tags= takes tags or their names, not {type(tag).__name__}")
+        if isinstance(tag, str) and tag not in _interned:
+            check_spelling(tag)
     return sum({(tag if isinstance(tag, Tag) else Tag(tag))._word for tag in given})

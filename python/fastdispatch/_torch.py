@@ -31,8 +31,15 @@ def refusal(x: Any) -> str | None:
         return "its negative bit is set; pass x.resolve_neg()"
     if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         return "its forward-mode gradient would be lost; use detach()"
+    return _tracer_refusal()
+
+
+def _tracer_refusal() -> str | None:
     if torch._C._is_tracing():
         return "torch.jit.trace would record the kernel's result as a constant"
+    fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if fx is not None and fx.get_proxy_mode() is not None:
+        return "make_fx would record the kernel's result as a constant; use fastdispatch.torch"
     return None
 
 

@@ -111,27 +111,4 @@ TEST(Schema, NumbersIgnoreTheLocale) {
   std::locale::global(before);
 }
 
-struct ForeignObject final : fd::detail::Object {
-  std::string type_name() const override { return "object"; }
-  fd::Value concrete() const override { return {}; }
-  bool is_symbolic() const noexcept override { return false; }
-};
-
-TEST(Schema, OneBuiltInCodePrints) {
-  fd::Schema schema;
-  schema.name = "ns::f";
-  schema.arguments.resize(3);
-  schema.arguments[0].name = "xs";
-  schema.arguments[0].type = {Kind::List, 0,
-                              std::make_shared<fd::Type>(parameter("Tensor x").type)};
-  schema.arguments[0].is_write = true;
-  schema.arguments[0].alias_sets = {"a"};
-  schema.arguments[1].name = "option";
-  schema.arguments[1].default_value = fd::detail::object_value(new ForeignObject);
-  schema.arguments[2].name = "out";
-  schema.arguments[2].type.kind = Kind::Tensor;
-  schema.arguments[2].kwarg_only = schema.arguments[2].is_write = true;
-  EXPECT_EQ(fd::to_string(schema), "ns::f(Tensor(a!)[] xs, Any option=..., *, Tensor! out) -> ()");
-}
-
 }  // namespace

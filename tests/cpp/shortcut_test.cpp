@@ -176,7 +176,8 @@ TEST(Shortcut, ItsEndSaysWhatDeclined) {
   op.register_kernel<&choosy<0, false>>("numpy");
   op.register_kernel<&choosy<1, false>>("default");
   for (int round = 0; round < 2; ++round) {  // a thread's first call takes none
-    EXPECT_ERROR(fd::DispatchError, number_from(op), "the 'numpy' kernel", "the default kernel");
+    EXPECT_ERROR(fd::DispatchError, number_from(op), "the 'numpy' kernel", "the default kernel",
+                 "default. See choosy.explain");
     fd::Stack stack = stack_of(tensor_on("numpy"));
     EXPECT_ERROR(fd::DispatchError, op.call_boxed(stack), "the 'numpy' kernel", "argument 'x'");
   }

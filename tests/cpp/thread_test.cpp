@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 #include <thread>
 
@@ -149,6 +150,27 @@ void expect_endless_recursion_to_throw() {
 }
 
 TEST(Recursion, AnEndlessOneThrowsAndLaterCallsWork) { expect_endless_recursion_to_throw(); }
+
+std::int64_t descend_in_strides(std::int64_t depth) {
+  std::array<volatile char, std::size_t{32} * 1024> frame;
+  frame.front() = 1;
+  return fd::op("test::strides").typed<decltype(descend)>()(depth + 1) + frame.front();
+}
+
+bool boxed_strides(const fd::Op& op, fd::Stack& stack) {
+  std::array<volatile char, std::size_t{32} * 1024> frame;
+  frame.front() = 1;
+  op.call_boxed(stack);
+  return frame.front() == 1;
+}
+
+TEST(Recursion, LargeFramesDoNotStepOverTheCheck) {
+  const TestOp op("test::strides(int depth) -> int");
+  op.register_kernel<&descend_in_strides>("default");
+  EXPECT_ERROR(fd::RecursionError, descend_in_strides(0), "without end");
+  op.register_kernel<&boxed_strides>("default");
+  EXPECT_ERROR(fd::RecursionError, descend_in_strides(0), "without end");
+}
 
 #if !defined(_WIN32)
 

@@ -141,6 +141,18 @@ def test_jit_trace_does_not_record_a_result_as_a_constant(kernels, step):
     assert kernels.copy(x).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+@pytest.mark.parametrize("step", [lambda x: x, lambda x: x + 1], ids=["input", "intermediate"])
+def test_make_fx_does_not_record_a_result_as_a_constant(kernels, step, pre_dispatch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.ones(2)
+    kernels.copy(x)
+    with pytest.raises(BufferError, match="make_fx"):
+        make_fx(lambda x: kernels.copy(step(x)) + 0, pre_dispatch=pre_dispatch)(x)
+    assert kernels.copy(x).tolist() == [1, 1]
+
+
 def test_constant_memory_is_not_handed_to_torch(kernels):
     with pytest.raises(BufferError, match=r"constant_like.*read-only"):
         kernels.constant_like(torch.ones(1))

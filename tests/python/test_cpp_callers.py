@@ -1,6 +1,7 @@
 """C++ calling Python kernels: typed, boxed, through layers, under guards and from threads."""
 
 import asyncio
+import ctypes
 
 import numpy as np
 import pytest
@@ -243,3 +244,19 @@ def test_cpp_sees_the_guards_of_the_task_that_called_it(cpp, which, layers):
         return await asyncio.gather(ask(layers.first), ask(layers.second))
 
     assert asyncio.run(main()) == [layers.first.name, "numpy"]
+
+
+@pytest.mark.usefixtures("cpp")
+def test_an_extensions_own_function_can_catch_up_with_its_task(library_path, layers):
+    is_included = ctypes.PyDLL(library_path("callers")).is_included
+    is_included.restype = ctypes.c_bool
+
+    async def ask(layer):
+        with fd.include(layer):
+            await asyncio.sleep(0)
+            return is_included(layers.first.name.encode())
+
+    async def main():
+        return await asyncio.gather(ask(layers.first), ask(layers.second))
+
+    assert asyncio.run(main()) == [True, False]

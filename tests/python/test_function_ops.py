@@ -242,11 +242,26 @@ def test_bad_options_define_nothing(make, options, error, message):
 
 @pytest.mark.parametrize(
     ("fn", "message"),
-    [("ns::f", "name="), (functools.partial(abs), "name="), (dict, "no readable signature")],
+    [
+        ("ns::f", "name="),
+        (functools.partial(abs), "name="),
+        (dict, "no readable signature"),
+        (staticmethod(abs), "below @staticmethod"),
+        (classmethod(abs), "below @classmethod"),
+    ],
 )
 def test_what_cannot_become_an_op_is_refused(fn, message):
     with pytest.raises(TypeError, match=message):
         fd.op(fn)
+
+
+def test_a_lambda_does_not_take_over_the_kernels_of_an_earlier_one(import_source):
+    module = import_source("""
+        double = fd.op(lambda x: x * 2)
+        double.register("numpy", lambda x: x * 2)
+        negate = fd.op(lambda x: -x)
+    """)
+    assert (module.double(X)[0], module.negate(X)[0]) == (2, -1)
 
 
 def test_a_name_cannot_bring_a_schema_of_its_own(namespace):

@@ -144,3 +144,10 @@ def test_registering_a_function_does_not_import_inspect(run_python):
         print("inspect" in set(sys.modules) - before)
     """
     assert run_python(source, first="import sys; before = set(sys.modules)") == "False"
+
+
+@pytest.mark.parametrize("fn", [lambda x: 1, lambda a, b, c, d: 1, lambda *args, needed: 1])
+def test_a_fallback_that_cannot_take_three_arguments_is_refused(op, namespace, layer, fn):
+    with pytest.raises(fd.RegistrationError, match=r"takes \(op, args, kwargs\)"):
+        fd.fallback(layer, fn, namespace=namespace)
+    assert "fallback" not in op.table()

@@ -77,6 +77,7 @@ REFUSALS = {
     "fd.ops['native::echo_int'](1 << 10**7)": "OverflowError.*echo_int.*64 bits",
     "recurse()": "RecursionError.*(10000|too deep)",
     "fd.include('numpy')(fd.ops['native::arange'])(2**62)": "ValueError.*too large",
+    "fd.trace(len, [[[0] * 1000] * 1000] * 1000)": "ValueError.*over 1,000,000 items",
     "op.call_key(nested(100_000))": "ValueError.*nested over 64 deep",
     "op.call_key(nested(60, width=2))": "ValueError.*at most 4194304 fields",
     "fd.trace(op, nested(100_000))": "ValueError.*nested over 64 deep",

@@ -81,6 +81,24 @@ def test_a_bad_tag_defines_nothing(define, namespace):
     assert fd.Tag.pointwise in define("f() -> ()", tags=["pointwise"]).tags
 
 
+@pytest.mark.parametrize("typed", ["nondeterminstic", "Pointwise", "inplace-view", "pointwsie"])
+def test_a_misspelt_standard_tag_is_refused(define, typed):
+    with pytest.raises(ValueError, match=f"{typed}' must be spelled"):
+        define("f() -> ()", tags=typed)
+    assert define("f() -> ()", tags=["nondeterministic_seeded", "inplace"]).tags
+
+
+def test_ops_may_be_removed_while_they_are_listed(define):
+    first, second = define("a() -> ()"), define("b() -> ()")
+    seen = []
+    for _, op in fd.ops.items():  # noqa: PERF102 - this is what is tested
+        if op in (first, second):
+            seen.append(op)
+            first.remove()
+            second.remove()
+    assert set(seen) == {first, second}
+
+
 def test_a_lone_tag_name_is_not_read_letter_by_letter(define):
     assert list(define("f() -> ()", tags="pointwise").tags) == [fd.Tag.pointwise]
 

@@ -46,7 +46,7 @@ def test_a_cpp_op_reaches_the_worker(pool, native):
 
 def test_an_op_that_lost_its_name_says_what_to_pickle(library):
     library.shift.remove()
-    with pytest.raises(pickle.PicklingError, match=r"Pickle fd\.ops"):
+    with pytest.raises(pickle.PicklingError, match="pickle the newer one"):
         pickle.dumps(library.shift)
 
 

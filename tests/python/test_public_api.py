@@ -1,8 +1,10 @@
 """The public names and signatures. Users depend on them, so a change here needs a reason."""
 
 import importlib
+import importlib.metadata
 import inspect
 import pkgutil
+from pathlib import Path
 
 import pytest
 
@@ -155,3 +157,10 @@ def test_a_submodule_keeps_its_functions(name):
     pytest.importorskip(needs)
     module = importlib.import_module(f"fastdispatch.{name}")
     assert {each: parameters_of(getattr(module, each)) for each in module.__all__} == functions
+
+
+def test_the_command_the_metadata_and_cmake_give_one_version(run_python):
+    main = "import runpy; runpy.run_module('fastdispatch', run_name='__main__')"
+    assert run_python(main, "--version") == importlib.metadata.version("fastdispatch")
+    config = Path(run_python(main, "--cmake-dir"), "fastdispatchConfigVersion.cmake")
+    assert f'set(PACKAGE_VERSION "{fd.__version__}")' in config.read_text("utf-8")

@@ -156,8 +156,10 @@ def test_a_returned_shape_is_a_checked_tuple():
         graph(np.ones((2, 4)))
 
 
-def test_a_shape_taken_before_a_write_keeps_its_sizes(make):
-    reshape = make("reshape_(Tensor(a!) x) -> ()", lambda x: x.resize((1, x.size)))
+@pytest.mark.parametrize(("mark", "tags"), [("(a!)", ()), ("", "inplace_view")])
+def test_a_shape_taken_before_a_write_keeps_its_sizes(define, mark, tags):
+    reshape = define(f"reshape_(Tensor{mark} x) -> ()", tags=tags)
+    reshape.register("default", lambda x: x.resize((1, x.size)))
 
     def fn(x):
         before = x.shape

@@ -31,6 +31,16 @@ def show(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("show")
+def test_the_console_script_finds_modules_in_the_current_folder(tmp_path):
+    script = tmp_path / "bin" / "script.py"
+    script.parent.mkdir()
+    script.write_text("from fastdispatch.__main__ import _main; _main()")
+    assert b"lib::blur" in subprocess.check_output(
+        [sys.executable, script, "show", "lib"], cwd=tmp_path
+    )
+
+
 def test_a_table_lists_kernels_in_chain_order_with_their_places(op, layer):
     def plain(x): ...
     def layered(x): ...

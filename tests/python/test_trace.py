@@ -145,6 +145,12 @@ def test_changing_a_list_or_dict_argument_is_refused(change):
     assert len(state["all"]) == 1
 
 
+@pytest.mark.parametrize("ask", [fd.backend_of, fd.keys_of, lambda x: fd.backend_of(1, [x])])
+def test_a_function_cannot_ask_for_a_stand_ins_keys(ask):
+    with pytest.raises(TypeError, match="_of cannot be traced"):
+        fd.trace(ask, X)
+
+
 def test_arguments_that_cannot_be_checked_are_refused():
     endless = []
     endless.append(endless)

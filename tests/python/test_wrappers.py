@@ -241,3 +241,11 @@ def test_the_wrong_number_of_results_is_an_error_that_names_the_op(define, out):
 def test_correcting_needs_an_op():
     with pytest.raises(TypeError):
         fd.return_and_correct_aliasing(len, (X,), {}, X)
+
+
+def test_a_hook_that_is_no_classmethod_is_named(op):
+    class Forgetful:
+        def __fastdispatch__(self, op, args, kwargs): ...
+
+    with pytest.raises(TypeError, match=r"Forgetful\.__fastdispatch__ must be a classmethod"):
+        op(Forgetful())

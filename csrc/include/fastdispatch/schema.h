@@ -12,6 +12,20 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
 
+struct Type;
+
+namespace detail {
+
+/// What only the printer needs of a type.
+struct Spelling {
+  std::string name;                // where the kind does not give it: "Device", "SymFloat", "Dict"
+  std::vector<Type> parameters;    // of a Dict(K, V), a tuple and the like
+  std::string alias_mark;          // written at this level: "!", "(a!)", "(a -> *)"
+  bool has_whole_default = false;  // PyTorch prints `float? p=1` without a point
+};
+
+}  // namespace detail
+
 struct Type {
   enum class Kind : std::uint8_t {
     Tensor,
@@ -31,11 +45,7 @@ struct Type {
   Kind kind = Kind::Opaque;
   int fixed_size = 0;                   // the N of T[N], or 0
   std::shared_ptr<const Type> element;  // of an Optional or a List
-
-  // Only the printer reads the rest, and a type built in code may leave it empty.
-  std::string name{};              // where the kind does not give it: "Device", "SymFloat", "Dict"
-  std::vector<Type> parameters{};  // of a Dict(K, V), a tuple and the like
-  std::string alias_mark{};        // written at this level: "!", "(a!)", "(a -> *)"
+  detail::Spelling spelling_{};
 };
 
 /// A parameter or a return.
@@ -45,8 +55,7 @@ struct Argument {
   std::optional<Value> default_value;
   bool kwarg_only = false;
   bool is_write = false;
-  std::vector<std::string> alias_sets;      // of every level of the type, in the order written
-  bool default_spelled_as_integer = false;  // PyTorch prints `float? p=1` without a point
+  std::vector<std::string> alias_sets;  // of every level of the type, in the order written
 };
 
 struct Schema {

@@ -90,6 +90,8 @@ class TypedOp<R(Declared...)> {
   /// It has no loop, so that a layer which handles the call pays for none.
   FASTDISPATCH_NOINLINE R enter_chain(In<Declared>... arguments, detail::Word keys,
                                       detail::ThreadState& state) const {
+    if (!state.room.is_reached()) [[unlikely]]
+      detail::check_stack();
     const detail::Pin pin(*op_.inside_, state);
     const detail::Chain chain(pin.table(), keys, state, op_.start_);
     const detail::Step* step = chain.first();

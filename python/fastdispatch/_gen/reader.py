@@ -1,10 +1,10 @@
 """Reads and checks the entries of a YAML file."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 from .._core import Schema, SchemaError, parse_schema
+from .._tags import check_spelling
 from . import names
 from .document import Node, annotation_hint, load
 from .model import Entry, Kernel
@@ -15,7 +15,6 @@ _PYTORCH_FIELDS = """
     manual_kernel_registration precomputed python_module structured structured_delegate
     structured_inherits ufunc_inner_loop use_const_ref_for_mutable_tensors variants
 """.split()  # noqa: SIM905
-_STANDARD_TAGS = ("pointwise", "inplace_view", "view_copy", "nondeterministic")
 
 
 def _schema(node: Node, namespace: str) -> Schema:
@@ -43,11 +42,11 @@ def _names(node: Node, what: str) -> list[str]:
 
 def _tags(node: Node) -> tuple[str, ...]:
     tags = _names(node, "tag")
-    for tag in tags:
-        # Any name makes a tag, so a slip would quietly lose the standard one's meaning.
-        meant = unicodedata.normalize("NFKC", tag).lower().strip(".;").replace("-", "_")
-        if meant != tag and meant in _STANDARD_TAGS:
-            raise node.place.error(f"the tag {tag!r} must be spelled {meant!r}")
+    try:
+        for tag in tags:
+            check_spelling(tag)
+    except ValueError as error:
+        raise node.place.error(str(error)) from None
     return tuple(sorted(set(tags)))
 
 

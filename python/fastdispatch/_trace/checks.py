@@ -58,7 +58,7 @@ def verify(check: Check, subject: str, real: object) -> None:
     )
 
 
-def short_repr(value: object, limit: int = 60) -> str:
+def short_repr(value: object) -> str:
     """Return one short line."""
     text = " ".join(repr(value).splitlines())
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return text if len(text) <= 60 else text[:57] + "..."

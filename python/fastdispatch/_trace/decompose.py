@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import _core
 from .._kernel_signature import parameters_taken
+from .._kernels import kernels_of
 from .effects import NUMBERS, effects_of
 from .program import Program, results_of
 from .rewriter import Rewriter, fingerprint, is_scalar
@@ -174,10 +175,10 @@ class _Inliner(Rewriter):
         super().__init__()
         self._knows_shapes = True  # until an op changes one in place
         self._kernels = {
-            op: _Kernel(op, fn)
+            op: _Kernel(op, each.function)
             for op in ops
-            for _, key, _, is_fallback, is_in_force, *_, fn in _core.kernels_of(op)
-            if key is None and is_in_force and not is_fallback and fn is not None
+            for each in kernels_of(op)
+            if each.key is None and each.in_force and each.function is not None
         }
 
     def add(self, node: Node, origin: Node, within: tuple[Op[..., Any], ...] = ()) -> None:

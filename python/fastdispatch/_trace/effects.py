@@ -20,6 +20,7 @@ class Effects:
     def __init__(self, op: Op[..., Any]) -> None:
         arguments, every = op.schema.arguments, range(len(op.schema.arguments))
         self.returns = tuple(each.type for each in op.schema.returns)
+        self.may_return_none = any(each.endswith("?") or "?[" in each for each in self.returns)
         self.is_random = "nondeterministic" in op.tags
         self.reshapes = "inplace_view" in op.tags
         # Such an op may point one argument at another's memory, for a later write to reach.

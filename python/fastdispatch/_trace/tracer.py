@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 from .._mode import Mode
 from .checks import key_of, read
+from .effects import effects_of
 from .graph import Graph
 from .program import Program, parameter_names
 from .stack_traces import Frames, record_frames
 from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innermost, number_class
 from .steps import Aspect, Check, Guards, Node, Step, Value, sample_of
-from .trees import is_branch, leaves, leaves_as_in, map_leaves
+from .trees import check_size, is_branch, leaves, leaves_as_in, map_leaves
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -97,12 +98,13 @@ class Tracer(Mode):
             self.failure = f"{type(error).__name__} from {op.name}"
             raise
         self.steps.append(node)
-        returns, may_be_none, writes = _facts_of(op)
-        if writes:
+        effects = effects_of(op)
+        if effects.written:
             self._first_write_after[self._moment] = len(self.steps) - 1
             self._moment = len(self.steps)
-        if not returns:
+        if not effects.returns:
             return real
+        may_be_none = effects.may_return_none
         if not is_branch(real):
             node._sample = sample_of(innermost(real))
             return self._result(node, real, may_be_none)
@@ -181,17 +183,6 @@ def _settled(leaf: object) -> Any:
     return leaf.guard() if kind is Dimension else leaf  # type: ignore[attr-defined]
 
 
-def _facts_of(op: Op[..., Any]) -> tuple[bool, bool, bool]:
-    """Whether it returns anything, may return None, and writes. They are kept on the op."""
-    facts: tuple[bool, bool, bool] | None = vars(op).get("_trace_facts")
-    if facts is None:
-        returns = tuple(each.type for each in op.schema.returns)
-        may_be_none = any(each.endswith("?") or "?[" in each for each in returns)
-        writes = any(each.is_write for each in op.schema.arguments)
-        facts = vars(op)["_trace_facts"] = bool(returns), may_be_none, writes
-    return facts
-
-
 def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     """Run ``fn`` once, with the real kernels, and return a `Graph` of the ops that it called.
 
@@ -200,6 +191,7 @@ def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     """
     if not callable(fn):
         raise TypeError(f"trace takes a function, not {type(fn).__name__}")
+    check_size(args)
     tracer = Tracer()
     caller = sys._getframe(1)
     here = ((caller.f_code, caller.f_lineno),)

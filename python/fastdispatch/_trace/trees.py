@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 _MAX_DEPTH = 64
+_MAX_ITEMS = 1_000_000
 _PLAIN = frozenset({list, tuple, dict, slice})
 
 
@@ -43,6 +44,22 @@ def map_leaves(fn: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
         may_branch = type(child) in _PLAIN or isinstance(child, tuple)
         items.append(map_leaves(fn, child, depth + 1) if may_branch else fn(child))
     return rebuild(tree, *items)
+
+
+def check_size(tree: object) -> None:
+    """Refuse a tree with too many items. Branches that share their children can hide any number."""
+    sizes: dict[int, int] = {}
+
+    def size_of(item: object, depth: int) -> int:
+        if not is_branch(item) or depth == _MAX_DEPTH:  # `map_leaves` refuses a deeper one
+            return 0
+        if id(item) not in sizes:
+            sizes[id(item)] = 0
+            sizes[id(item)] = sum(1 + size_of(child, depth + 1) for child in children(item))
+        return sizes[id(item)]
+
+    if size_of(tree, 0) > _MAX_ITEMS:
+        raise ValueError(f"cannot trace with over {_MAX_ITEMS:,} items in the arguments")
 
 
 def leaves(tree: object) -> list[Any]:

@@ -139,6 +139,12 @@ void add(fd::Library& lib, const std::string& schema, const fd::KernelOptions& o
 
 }  // namespace
 
+/// An extension's own function, which Python enters through no op.
+extern "C" __attribute__((visibility("default"))) bool is_included(const char* layer) {
+  fd::sync_python_state();
+  return fd::local_keys().included.contains(layer);
+}
+
 FASTDISPATCH_LIBRARY(cpp, lib) {
   fd::layer("tests.cpp", 5);
   const fd::KernelOptions no_gil{.release_gil = true};

@@ -12,6 +12,8 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 /// Throws RecursionError if calls are nested too deep.
 FASTDISPATCH_API HazardSlot* find_free_slot();
+/// Throws RecursionError if the thread's stack is nearly full.
+FASTDISPATCH_API void check_stack();
 /// Pins the table of an op that changed while it was being pinned.
 FASTDISPATCH_API FASTDISPATCH_COLD const Table* pin_again(const OpHeader& op,
                                                           HazardSlot& slot) noexcept;

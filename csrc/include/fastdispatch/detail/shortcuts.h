@@ -1,8 +1,8 @@
 // Takes a C++ caller straight to a typed C++ kernel, with no table and so with no pin.
 //
 // The shortcuts are a cache of the table, and a call that misses them walks the chain. They hold
-// only code that is never unloaded, and only steps that need nothing more of the table: a layer's
-// kernel that cannot decline, or a backend's with none but typed kernels after it.
+// only C++ code, which is never unloaded, and only steps that need nothing more of the table: a
+// layer's kernel that cannot decline, or a backend's with none but typed kernels after it.
 #pragma once
 
 #include <array>
@@ -28,7 +28,8 @@ FASTDISPATCH_API void call_boxed_by_schema(const OpHeader& op, unsigned start, S
 FASTDISPATCH_API void follow_boxed(const OpHeader& op, unsigned start, Stack& stack,
                                    const Step* step);
 
-/// For a call that every step of its shortcut has declined.
+/// For a call that every step of its shortcut has declined. The message describes the table as it
+/// is now.
 [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_all_declined(const OpHeader& op,
                                                                         unsigned start,
                                                                         Stack& stack);
@@ -40,7 +41,7 @@ struct Shortcuts {
   /// The first step of a call that meets no gate. After null, `open` is ready for to_layer.
   FASTDISPATCH_INLINE const Step* to_backend(Word arguments, const ThreadState& state,
                                              unsigned start, Word& open) const noexcept {
-    if (stack_address() < state.stack_floor) [[unlikely]]
+    if (!state.room.is_reached()) [[unlikely]]
       return nullptr;
     const Shortcut& found = at(by_backend, arguments);
     // Bits of the backend stay on, unless it is the step's own and no guard names one.
@@ -61,8 +62,8 @@ struct Shortcuts {
     return nullptr;
   }
 
-  FASTDISPATCH_INLINE static const Shortcut& at(const Slots& slots, Word index) noexcept {
-    return *slots[index % kSlots].load(std::memory_order_acquire);
+  FASTDISPATCH_INLINE static const Shortcut& at(const Slots& table, Word index) noexcept {
+    return *table[index % kSlots].load(std::memory_order_acquire);
   }
 
   Slots by_backend;

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "fastdispatch/detail/key_word.h"
+#include "fastdispatch/detail/stack_range.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
@@ -33,19 +34,10 @@ struct ThreadState {
   Guards cpp;
   Guards python;
   Handlers handlers;
-  // Under this address calls take no shortcut, so an endless recursion meets the checks of a pin.
-  std::uintptr_t stack_floor = UINTPTR_MAX;
+  // Beyond it a call takes no shortcut, and so an endless recursion meets check_stack. It is empty
+  // until the thread's first pin.
+  StackRange room{};
 };
-
-/// About where the running function's frame is.
-FASTDISPATCH_INLINE std::uintptr_t stack_address() noexcept {
-#if defined(__GNUC__)
-  return reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa());  // it needs no frame pointer
-#else
-  const char here = 0;
-  return reinterpret_cast<std::uintptr_t>(&here);
-#endif
-}
 
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))
 #define FASTDISPATCH_DETAIL_THREAD_INDEX
@@ -115,6 +107,7 @@ FASTDISPATCH_INLINE Word gates_turned_on(Word arguments, const ThreadState& stat
          state.python.included;
 }
 
+/// Only layers are ever turned off.
 FASTDISPATCH_INLINE Word gates_turned_off(const ThreadState& state) noexcept {
   return state.cpp.excluded | state.python.excluded | state.handlers.off;
 }

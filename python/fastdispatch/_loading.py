@@ -1,0 +1,29 @@
+"""Notes what a thread registers while it imports a plugin."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Mark(NamedTuple):
+    """Tells registrations apart, and keeps no function alive."""
+
+    module: str
+    file: str
+    line: int
+    function_id: int
+
+
+class _Loading(threading.local):
+    record: Callable[[Mark, Callable[[], None] | None], None] | None = None
+
+
+loading = _Loading()  # `record` is set while this thread imports a plugin
+
+
+def note(origin: tuple[str, str, int], function: object, undo: Callable[[], None] | None) -> None:
+    """Tell the plugin that this thread is importing, if any, of a new op, kernel or fallback."""
+    if loading.record is not None:
+        loading.record(Mark(*origin, id(function)), undo)
