@@ -6,6 +6,13 @@ root=$PWD
 stage=$(basename "$0")
 scratch=$(mktemp -d)
 export CMAKE_TOOLCHAIN_FILE=$root/.ci/settings.cmake
+export CXX=${CXX:-g++}  # pip and CMake would name it differently, and ccache would miss
+# Most of torch and JAX is never imported, so each module is compiled when it first is.
+export PIP_COMPILE=0
+unset PYTHONDONTWRITEBYTECODE
+
+# Two stages that may run at once need this.
+set_up_tests() { flock "$root/dev.py" python dev.py setup demo test; }
 
 apt_install() {
   apt-get update -qq
