@@ -73,7 +73,8 @@ def two_threads(bench: Bench) -> Measurement:
         bench.isolated(native.loop, loops, name, one_core=False)
         for name in ("two_threads", "one_thread")
     )
-    return bench.race(two, one, round_ms=30, rounds=20)  # Long enough to hide a thread's start.
+    # Long enough to hide a thread's start, and many, since both cores must be undisturbed at once.
+    return bench.race(two, one, round_ms=15, rounds=200)
 
 
 def python_threads(count: int) -> Side:

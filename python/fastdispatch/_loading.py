@@ -1,7 +1,5 @@
 """Notes what a thread registers while it imports a plugin."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from typing import NamedTuple

@@ -8,7 +8,6 @@ from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn
 
 from . import _core
-from ._kernels import kernels_of
 from ._loading import loading, note
 from ._op import Op
 from ._origin import is_in_function, origin_of
@@ -78,6 +77,8 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
 
 def _cpp_origins() -> set[tuple[str, str, int]]:
+    from ._kernels import kernels_of
+
     return {
         (each.module, each.file, each.line)
         for op in ops.values()

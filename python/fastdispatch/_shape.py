@@ -1,7 +1,5 @@
 """How an op or a kernel can be called: its parameters, without their types."""
 
-from __future__ import annotations
-
 from types import FunctionType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,7 +23,7 @@ class Shape(NamedTuple):
     var_kwargs: bool = False
 
     @staticmethod
-    def of_schema(schema: Schema) -> Shape:
+    def of_schema(schema: "Schema") -> "Shape":
         """Read a schema."""
         arguments = schema.arguments
         return Shape(
@@ -35,7 +33,7 @@ class Shape(NamedTuple):
         )
 
     @staticmethod
-    def of_function(function: FunctionType) -> Shape:
+    def of_function(function: FunctionType) -> "Shape":
         """Read a code object, which is far quicker than importing and asking ``inspect``."""
         code = function.__code__
         count = code.co_argcount
@@ -52,7 +50,7 @@ class Shape(NamedTuple):
         )
 
     @staticmethod
-    def of_signature(signature: Signature) -> Shape:
+    def of_signature(signature: "Signature") -> "Shape":
         """Read an ``inspect.Signature``."""
         every = signature.parameters.values()
         named = [each for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]

@@ -1,7 +1,5 @@
 """The guards that are on: reading them, switching them for the process, and carrying them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self, final
