@@ -29,16 +29,17 @@ class PythonTensor final : public detail::TensorImpl {
     return type_name_of(object());
   }
 
-  bool is_viewed_torch_tensor() const noexcept {
-    return is_viewed() && is_torch_class(Py_TYPE(object()));
-  }
+  bool was_viewed() const noexcept { return is_viewed() || had_view_.load(); }
 
   void drop_view_if_moved() const {
     if (!is_viewed()) return;
     const Ref storage = locked([&] { return Ref::share(keeper_); });
-    const bool is_empty = view_.dl.data == nullptr;  // then it has none, and may have grown
+    const bool is_empty = view_.dl.data == nullptr;  // then it keeps no storage
     if ((!storage && !is_empty) || !is_torch_class(Py_TYPE(object()))) return;
-    if (storage && torch_storage_holds(storage.get(), object(), view_.dl)) return;
+    const bool has_moved = storage ? !torch_storage_holds(storage.get(), object(), view_.dl)
+                                   : torch_has_elements(object());
+    if (!has_moved) return;
+    had_view_ = true;
     const Ref dropped = locked([&] {
       has_view.store(false, std::memory_order_release);
       return Ref::steal(std::exchange(keeper_, nullptr));
@@ -97,6 +98,7 @@ class PythonTensor final : public detail::TensorImpl {
 
   void destroy() const noexcept override;
 
+  mutable std::atomic<bool> had_view_{false};
   mutable PyObject* keeper_ = nullptr;  // the export or storage that the view points into
 #if defined(Py_GIL_DISABLED)
   mutable std::mutex publishing_;
@@ -161,8 +163,9 @@ Tensor make_tensor(PyObject* object) {
 
 void mark_written(const Tensor& tensor) {
   const PythonTensor* const impl = from_python(tensor);
-  if (impl != nullptr && impl->is_viewed_torch_tensor())
-    bump_torch_version(static_cast<PyObject*>(impl->python_object));
+  if (impl == nullptr || !impl->was_viewed()) return;
+  auto* const object = static_cast<PyObject*>(impl->python_object);
+  if (is_torch_class(Py_TYPE(object))) bump_torch_version(object);
 }
 
 void drop_view_if_moved(const Tensor& tensor) {

@@ -116,6 +116,10 @@ bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& vi
              .get() == Py_True;
 }
 
+bool torch_has_elements(PyObject* tensor) {
+  return call_rule("has_elements", tensor).get() == Py_True;
+}
+
 std::string torch_refusal(PyObject* tensor) {
   const Ref reason = call_rule("refusal", tensor);
   return reason.get() == Py_None ? std::string() : printable(reason.get());

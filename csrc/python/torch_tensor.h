@@ -28,6 +28,8 @@ Ref hold_torch_storage(PyObject* tensor, const DLTensor& view);
 /// all of it.
 bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view);
 
+bool torch_has_elements(PyObject* tensor);
+
 /// Why C++ must not read the tensor's memory, or nothing.
 std::string torch_refusal(PyObject* tensor);
 

@@ -86,7 +86,8 @@ def check_spelling(name: str) -> None:
 
     folded = normalize("NFKC", name).lower().strip(".;").replace("-", "_")
     for meant in get_close_matches(folded, _STANDARD, cutoff=0.88):
-        raise ValueError(f"the tag {name!r} must be spelled {meant!r}")
+        if abs(len(folded) - len(meant)) <= 1:  # "deterministic" is another word
+            raise ValueError(f"the tag {name!r} must be spelled {meant!r}")
 
 
 def tag_bits(tags: Iterable[Tag | str] | Tag | str) -> int:

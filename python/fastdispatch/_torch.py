@@ -49,6 +49,11 @@ def holds(storage: Any, start: int, end: int) -> bool:
     return bool(data <= start <= end <= data + storage.nbytes())
 
 
+def has_elements(x: Any) -> bool:
+    """Whether a tensor that was empty has grown."""
+    return bool(x.numel())
+
+
 def mark_written(x: Any) -> None:
     """Let autograd notice that a tensor which it saved has changed."""
     torch.autograd.graph.increment_version(x)

@@ -119,6 +119,23 @@ def test_a_view_follows_memory_that_a_python_kernel_moved(cpp, define, kind, siz
         assert cpp.address_after(op.name, x) == x.data_ptr() != before
 
 
+@pytest.mark.parametrize("second", [0, 1])
+def test_a_view_stays_while_its_memory_does(cpp, define, second):
+    op = define("nothing(Tensor x) -> ()")
+    op.register("torch", lambda x: None)
+    assert cpp.size_across(op.name, torch.ones(5, second, 1, 1, 1, 1, 1)) == 5
+
+
+def test_autograd_notices_a_write_to_memory_that_moved_afterwards(cpp, define):
+    op = define("move(Tensor x) -> ()")
+    op.register("torch", lambda x: [x.untyped_storage().resize_(1 << 20), None][1])
+    x = torch.ones(3)
+    loss = (torch.ones(3, requires_grad=True) * x).sum()
+    cpp.write_and_call(op.name, x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("size", [0, 4, 399])
 @pytest.mark.parametrize("part", [lambda x: x[5:], lambda x: x[1::7], lambda x: x.view(4, 25).T])

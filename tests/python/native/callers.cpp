@@ -54,6 +54,18 @@ std::int64_t address_after(const std::string& name, const fd::Tensor& x) {
   return reinterpret_cast<std::intptr_t>(x.dl_tensor().data);
 }
 
+/// Reads a size through a span that it took before a call.
+std::int64_t size_across(const std::string& name, const fd::Tensor& x) {
+  const auto shape = x.shape();
+  call_void(name, x);
+  return x.shape().data() == shape.data() ? shape[0] : -1;
+}
+
+void write_and_call(const std::string& name, const fd::Tensor& x) {
+  *x.mutable_data<float>() = 100;
+  call_void(name, x);
+}
+
 std::string catch_error(const std::string& name, const fd::Tensor& x) {
   try {
     call(name, x);
@@ -156,6 +168,8 @@ FASTDISPATCH_LIBRARY(cpp, lib) {
   add<&call_void>(lib, "call_void(str op, Tensor x) -> ()");
   add<&call_on_blob>(lib, "call_on_blob(str op) -> float");
   add<&address_after>(lib, "address_after(str op, Tensor x) -> int");
+  add<&size_across>(lib, "size_across(str op, Tensor x) -> int");
+  add<&write_and_call>(lib, "write_and_call(str op, Tensor(a!) x) -> ()");
   add<&catch_error>(lib, "catch_error(str op, Tensor x) -> str");
   add<&call_including>(lib, "call_including(str key, str op, Tensor x) -> Tensor");
   add<&call_excluding>(lib, "call_excluding(str key, str op, Tensor x) -> Tensor");
