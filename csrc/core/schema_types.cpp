@@ -200,7 +200,7 @@ class TypeParser {
       in_.fail(in_.position(), "the type is already optional", "Write one ?.");
     }
     in_.advance(1);
-    if (at_mark()) parse_mark(type);  // T?(a!) means T(a!)?
+    while (at_mark()) parse_mark(type);  // T?(a!) means T(a!)?, and a second mark is refused
     wrap(type, Kind::Optional, 0);
   }
 

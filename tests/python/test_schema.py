@@ -155,6 +155,7 @@ def test_every_float_reads_back_exactly():
         ("‸", "A schema looks like"),
         ("my.lib‸::f() -> ()", "my_lib::name"),
         ("my.big‸.lib::f() -> ()", "my_lib::name"),
+        ("f(Tensor?!‸(a) x) -> ()", "Write Tensor(a!)"),
         ("f(int a, int ‸a) -> ()", "its own name"),
         ("f(int a=‸1.5) -> ()", "whole number"),
         ("f(int[] a=[1, ‸'x']) -> ()", "whole number"),
