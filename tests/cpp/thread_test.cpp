@@ -123,14 +123,15 @@ TEST(Threads, RemovingDoesNotWaitForACallInProgress) {
 }
 
 TEST(Threads, ShortLivedOnesMayCallUntilTheirLastDestructor) {
+  // It has no member, because MinGW frees a thread_local before it destroys it (GCC bug 83562).
+  static std::int64_t result = 0;
   struct CallsAtExit {
-    ~CallsAtExit() { *result = number_from(fd::op("linked::seven")); }
-    std::int64_t* result;
+    ~CallsAtExit() { result = number_from(fd::op("linked::seven")); }
   };
   for (int round = 0; round < 20; ++round) {
-    std::int64_t result = 0;
-    std::thread([&] {
-      thread_local const CallsAtExit last{&result};
+    result = 0;
+    std::thread([] {
+      thread_local const CallsAtExit last{};
       EXPECT_EQ(number_from(fd::op("linked::seven")), 7);
     }).join();
     EXPECT_EQ(result, 7);
