@@ -123,7 +123,7 @@ TEST(Threads, RemovingDoesNotWaitForACallInProgress) {
 }
 
 TEST(Threads, ShortLivedOnesMayCallUntilTheirLastDestructor) {
-  // It has no member, because MinGW frees a thread_local before it destroys it (GCC bug 83562).
+  // It has no member, because MinGW frees a thread_local before it destroys it (GCC bug 80816).
   static std::int64_t result = 0;
   struct CallsAtExit {
     ~CallsAtExit() { result = number_from(fd::op("linked::seven")); }
