@@ -30,7 +30,7 @@ class Call:
     ) -> None:
         self.op, self.args, self.kwargs, self.written = op, args, kwargs, written
         state = capture_state()
-        self.included = state._included | (_core.enabled_layers() - state._excluded)
+        self.included = state._included_or_enabled()
         self.excluded, self.modes = state._excluded, state._modes
 
     def run(self, blocks: list[Any]) -> tuple[Any, list[Any]]:

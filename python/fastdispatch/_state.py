@@ -43,11 +43,15 @@ class State:
     def __reduce__(self) -> tuple[object, ...]:
         return _pickling.load_state, (self._included, self._excluded, self._modes)
 
+    def _included_or_enabled(self) -> KeySet:
+        """Return what another process must include, since `enable` holds only in this one."""
+        return self._included | (_core.enabled_layers() - self._excluded)
+
 
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
     from ._snapshot import Snapshot
 
-    included = state._included | (_core.enabled_layers() - state._excluded)
+    included = state._included_or_enabled()
     return _pickling.load_checked_state, (included, state._excluded, state._modes, Snapshot())
 
 

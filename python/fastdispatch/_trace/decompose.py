@@ -10,7 +10,7 @@ from .. import _core
 from .._kernel_signature import parameters_taken
 from .._kernels import kernels_of
 from .effects import NUMBERS, effects_of
-from .program import Program, results_of
+from .program import Program, nodes_in, results_of
 from .rewriter import Rewriter, fingerprint, is_scalar
 from .stack_traces import Frames
 from .stand_ins import StandIn, number_class
@@ -85,12 +85,9 @@ class _Body(NamedTuple):
     steps: list[Step]
     results: dict[Value, Any]  # what it gives for each result of the node
 
-    def nodes(self) -> list[Node]:
-        return [step for step in self.steps if isinstance(step, Node)]
-
     def own_arrays(self) -> list[int]:
         """Return the identities of the arrays that it did not get as arguments."""
-        calls = [(node.args, node.kwargs) for node in self.nodes()]
+        calls = [(node.args, node.kwargs) for node in nodes_in(self.steps)]
         return [id(leaf) for leaf in leaves(calls) if _core.is_array(leaf)]
 
 
@@ -124,7 +121,7 @@ class _Kernel:
         output = tracer.run(run, args, kwargs)
         body = _Body(tracer.arguments, tracer.steps, _match_results(node, output))
         if guards and guards.replace:
-            for inner in body.nodes():
+            for inner in nodes_in(body.steps):
                 inner._guards = (inner._guards or guards)._replace(replace=True)
         return body
 
@@ -158,7 +155,7 @@ def _match_results(node: Node, output: object) -> dict[Value, Any]:
 
 def _keeps_effects(node: Node, body: _Body) -> bool:
     """Whether the op's effects come from ops, and not from plain Python that a graph leaves out."""
-    outer, inner = effects_of(node.op), [effects_of(each.op) for each in body.nodes()]
+    outer, inner = effects_of(node.op), [effects_of(each.op) for each in nodes_in(body.steps)]
     return (not outer.is_random or any(each.is_random for each in inner)) and (
         not outer.changes_state or any(each.changes_state for each in inner)
     )

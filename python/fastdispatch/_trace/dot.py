@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import islice
 
 from .printing import Printer, printable, types_of, with_clause
-from .program import Program, results_of, values_in
-from .steps import Node, Value
+from .program import Program, nodes_in, results_of, values_in
+from .steps import Value
 
 _MAX_LABEL_LINE = 100  # dot refuses very long strings, and nobody could read them
 _MAX_DRAWN_NODES = 200
@@ -38,7 +38,7 @@ def to_dot(program: Program) -> str:
     for index, value in enumerate(each for tree in program.inputs for each in values_in(tree)):
         makers[value] = f"input{index}"
         add_box(makers[value], [printer.names[value], types_of(value)], style=_END_STYLE)
-    for index, node in enumerate(_nodes_of(program)):
+    for index, node in enumerate(nodes_in(program.steps)):
         box, guards = f"call{index}", with_clause(node._guards) if node._guards else ""
         operands = (*node.args, *node.kwargs.values())
         add_box(box, [guards, printer.assignment(node), types_of(node)], operands)
@@ -53,13 +53,9 @@ def notebook_view(program: Program) -> dict[str, str]:
     if len(lines) > _MAX_SHOWN_LINES:
         lines[-1] = "    ...  # print the graph to see the rest"
     view = {"text/plain": "\n".join(lines)}
-    if len(_nodes_of(program)) <= _MAX_DRAWN_NODES and (svg := _draw(to_dot(program))):
+    if len(nodes_in(program.steps)) <= _MAX_DRAWN_NODES and (svg := _draw(to_dot(program))):
         view["image/svg+xml"] = svg
     return view
-
-
-def _nodes_of(program: Program) -> list[Node]:
-    return [step for step in program.steps if isinstance(step, Node)]
 
 
 def _quoted(label: list[str]) -> str:

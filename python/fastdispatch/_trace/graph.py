@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, final
 
 from .dot import notebook_view, to_dot
 from .printing import Printer
-from .program import Program
+from .program import Program, nodes_in
 from .replay import Replay
 from .steps import Node
 
@@ -29,7 +29,7 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
         """One for each call."""
-        return tuple(step for step in self._program.steps if isinstance(step, Node))
+        return tuple(nodes_in(self._program.steps))
 
     @cached_property
     def _run(self) -> Callable[[tuple[Any, ...]], Any]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from .. import _core
 from .checks import describe, dtype_name, short_repr
-from .program import Program, names_of
+from .program import Program, names_of, nodes_in, results_of
 from .stand_ins import Traced
 from .steps import Check, Guards, Node, Sample, Value, sample_of
-from .trees import children, is_branch, leaves
+from .trees import children, is_branch
 
 _INDENT = "    "
 
@@ -23,7 +23,7 @@ class Printer:
         self.names = names_of(program)
         self._program = program
         self._constants: dict[int, str] = {}  # by id, as a repr may be slow and wanted often
-        ops = {step.op.name for step in program.steps if isinstance(step, Node)}
+        ops = {node.op.name for node in nodes_in(program.steps)}
         short = {name: name.partition("::")[2] for name in ops}
         uses = Counter([*short.values(), *self.names.values()])
         # A namespace is shown only where a name would be ambiguous without it.
@@ -106,7 +106,7 @@ def with_clause(guards: Guards) -> str:
 
 def types_of(value: Value) -> str:
     """Return what a value, or each part of it, was in the trace, such as ``float32[2, 3]``."""
-    parts = [value] if not isinstance(value, Node) or value._parts is None else leaves(value._parts)
+    parts = results_of(value) if isinstance(value, Node) else [value]
     return ", ".join(_type_text(part._sample) for part in parts if part._sample)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .steps import Node, Step, Value
@@ -18,6 +18,11 @@ class Program(NamedTuple):
     arrays: frozenset[Value]  # those leaves that are arrays; a check pins each of the others
     steps: tuple[Step, ...]
     output: Any  # a tree of values and constants
+
+
+def nodes_in(steps: Iterable[Step]) -> list[Node]:
+    """Return the steps that are not checks."""
+    return [step for step in steps if isinstance(step, Node)]
 
 
 def values_in(tree: object) -> list[Value]:
@@ -52,7 +57,7 @@ def names_of(program: Program) -> dict[Value, str]:
         for index, value in enumerate(leaves(tree)):
             names[value] = name if value is tree else fresh(f"{name}_{index}")
     first = len(names)
-    for step in program.steps:
-        for value in results_of(step) if isinstance(step, Node) else ():
+    for node in nodes_in(program.steps):
+        for value in results_of(node):
             names[value] = fresh(f"t{len(names) - first}")
     return names
