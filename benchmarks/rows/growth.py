@@ -6,10 +6,20 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
+from types import ModuleType
 
 from harness import native
 from harness.catalog import Group, faster, under, within
-from harness.timing import Bench, Measurement, Side, in_fresh_process, require, statement
+from harness.timing import (
+    Bench,
+    Measurement,
+    Side,
+    expression,
+    in_fresh_process,
+    require,
+    statement,
+)
 
 from .python_kernels import kernel, on_arrays, pair_op
 
@@ -78,14 +88,25 @@ def two_threads(bench: Bench) -> Measurement:
 
 
 def python_threads(count: int) -> Side:
-    op = pair_op()
+    import numpy as np
+
+    # Programs reach an op through its module. CPython only borrows a local, which would hide a
+    # fight over the op's count.
+    library = ModuleType("library")
+    library.op = pair_op()
+
+    def calls(n: int, ready: Barrier) -> tuple[int, int]:
+        # Each thread makes its own arrays and loop, so that only the op and its kernel are shared.
+        loop = expression("library.op(a, b)", 7, library=library, a=np.ones(4), b=np.ones(4))
+        ready.wait()  # a thread can take 10 ms to start beside a busy one
+        start = time.perf_counter_ns()
+        loop(n)
+        return start, time.perf_counter_ns()
 
     def side(n: int) -> float:
-        start = time.perf_counter_ns()
         with ThreadPoolExecutor(count) as pool:
-            # Each makes its own arrays and loop, so that only the op and its kernel are shared.
-            list(pool.map(lambda _: on_arrays(op)(n), range(count)))
-        return (time.perf_counter_ns() - start) / (n * count)
+            starts, ends = zip(*pool.map(calls, [n] * count, [Barrier(count)] * count), strict=True)
+        return (max(ends) - min(starts)) / (n * count)
 
     return side
 

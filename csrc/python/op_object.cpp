@@ -126,7 +126,10 @@ OpObject& object_of(OpImpl& op) {
   void* object = op.python.load();
   if (object == nullptr) [[unlikely]] {
     Ref made = make_object(op);
-    if (op.python.compare_exchange_strong(object, made.get())) object = made.release();
+    if (op.python.compare_exchange_strong(object, made.get())) {
+      defer_counting(made.get());  // its cycle already leaves it to the collector
+      object = made.release();
+    }
   }
   return *static_cast<OpObject*>(object);
 }

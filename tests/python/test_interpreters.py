@@ -1,5 +1,6 @@
 """Free-threaded Python and sub-interpreters."""
 
+import sys
 import sysconfig
 
 import pytest
@@ -32,10 +33,57 @@ except fd.DispatchError:
 """
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+COUNT_DURING_A_CALL = """
+def count():
+    return sys.getrefcount(op)
+
+def added_by_a_call():
+    return op() - count()
+
+op = fd.define("a::f() -> int")
+op.register("default", count)
+print(added_by_a_call())
+"""
+
+DROP_DURING_A_CALL = """
+import gc, weakref
+
+def kernel(x):
+    global op
+    op.remove()
+    del op
+    gc.collect()
+    gc.collect()
+    print(watch() is not None)
+    return x
+
+op = fd.define("a::f(Tensor x) -> Tensor")
+op.register("default", kernel)
+watch = weakref.ref(op)
+print((lambda: op("works"))())  # only a function loads a global without counting it
+gc.collect()
+print(watch())
+"""
+
+free_threaded = pytest.mark.skipif(
+    not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL"
+)
+
+
+@free_threaded
 def test_the_gil_stays_off(run_python, monkeypatch):
     monkeypatch.delenv("PYTHON_GIL", raising=False)  # which could force it off
     assert run_python(USE_THE_PACKAGE + "print(sys._is_gil_enabled())") == "works\nFalse"
+
+
+@free_threaded
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="it cannot defer counting")
+def test_calling_a_global_op_does_not_write_to_its_count(run_python):
+    assert run_python(COUNT_DURING_A_CALL) == "0"
+
+
+def test_an_op_that_only_its_call_holds_lasts_until_the_call_ends(run_python):
+    assert run_python(DROP_DURING_A_CALL) == "True\nworks\nNone"
 
 
 @pytest.mark.parametrize("kind", ["legacy", "isolated"])
