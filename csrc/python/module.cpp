@@ -8,6 +8,7 @@
 #include "python/call_report.h"
 #include "python/context.h"
 #include "python/cpp_step.h"
+#include "python/deferred_count.h"
 #include "python/guard_object.h"
 #include "python/op_index.h"
 #include "python/op_object.h"
@@ -92,6 +93,7 @@ void initialise(py::module_& module) {
   // From 3.13 the entry point runs in the main interpreter, whichever one imports.
   if (!in_main_interpreter()) throw py::import_error(kMainOnly);
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
+  watch_for_freezing();
   add_names();
   add_errors(module);
   for (const auto add :

@@ -10,6 +10,7 @@
 #include "python/aliasing.h"
 #include "python/call.h"
 #include "python/call_key.h"
+#include "python/deferred_count.h"
 #include "python/map_arguments.h"
 #include "python/python_kernel.h"
 

@@ -154,14 +154,6 @@ Ref build_tuple(std::size_t count, const Make& make) {
   return tuple;
 }
 
-/// Lets free threads load a global without fighting over its count. Only the collector can then
-/// free it.
-inline void defer_counting([[maybe_unused]] PyObject* object) noexcept {
-#if PY_VERSION_HEX >= 0x030E0000
-  PyUnstable_Object_EnableDeferredRefcount(object);
-#endif
-}
-
 inline bool is_list_or_tuple(PyObject* object) noexcept {
   return PyList_Check(object) || PyTuple_Check(object);
 }

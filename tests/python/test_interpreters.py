@@ -40,6 +40,8 @@ def count():
 def added_by_a_call():
     return op() - count()
 
+import gc
+gc.collect()  # which must not pass for a freeze
 op = fd.define("a::f() -> int")
 op.register("default", count)
 print(added_by_a_call())
@@ -65,6 +67,31 @@ gc.collect()
 print(watch())
 """
 
+START_A_GENERATOR = """
+import gc
+
+def hold():
+    yield
+    held = op
+    yield
+    yield held("works")
+
+holder = hold()
+next(holder)
+"""
+
+DROP_UNDER_THE_GENERATOR = """
+op = fd.define("a::f(Tensor x) -> Tensor")
+op.register("default", lambda x: x)
+if sys.argv[1] == "after the op":
+    gc.freeze()
+next(holder)
+op = fd.define("a::f(Tensor x) -> Tensor")
+gc.collect()
+gc.collect()
+print(next(holder))
+"""
+
 free_threaded = pytest.mark.skipif(
     not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL"
 )
@@ -84,6 +111,13 @@ def test_calling_a_global_op_does_not_write_to_its_count(run_python):
 
 def test_an_op_that_only_its_call_holds_lasts_until_the_call_ends(run_python):
     assert run_python(DROP_DURING_A_CALL) == "True\nworks\nNone"
+
+
+@pytest.mark.parametrize("when", ["before the import", "before the op", "after the op"])
+def test_a_frozen_generator_keeps_its_op_alive(run_python, when):
+    first = START_A_GENERATOR + ("gc.freeze()" if when == "before the import" else "")
+    source = ("gc.freeze()" if when == "before the op" else "") + DROP_UNDER_THE_GENERATOR
+    assert run_python(source, when, first=first) == "works"
 
 
 @pytest.mark.parametrize("kind", ["legacy", "isolated"])
