@@ -85,7 +85,7 @@ def test_a_bad_tag_defines_nothing(define, namespace):
 def test_a_misspelt_standard_tag_is_refused(define, typed):
     with pytest.raises(ValueError, match=f"{typed}' must be spelled"):
         define("f() -> ()", tags=typed)
-    assert define("f() -> ()", tags=["nondeterministic_seeded", "deterministic"]).tags
+    assert define("f() -> ()", tags=["nondeterministic_seeded", "inplace", "deterministic"]).tags
 
 
 def test_ops_may_be_removed_while_they_are_listed(define):
