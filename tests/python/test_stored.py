@@ -1,9 +1,10 @@
 """What users stored with a release opens in every later one.
 
-Each folder of stored/ was written by the release that it is named for. Never edit one: when a
-format changes, add a folder.
+Each folder of stored/ was written by the release that it is named for. Never edit a file there: when
+a format changes, add a folder.
 """
 
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,18 @@ STORED = Path(__file__).with_name("stored")
 pytestmark = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
 
 
-def test_pickles_open_in_a_new_process(run_python, folder):
+@pytest.fixture
+def run_on(run_python, folder):
+    """Runs a snippet in a new process, with the contents of a stored pickle in `got`."""
+    load = "import pathlib, pickle; got = pickle.loads(pathlib.Path(*sys.argv[1:]).read_bytes())"
+    first = "import sys; sys.path.insert(0, sys.argv[1])"
+    return lambda name, source: run_python(
+        load + textwrap.dedent(source), folder, name, first=first
+    )
+
+
+def test_pickles_open_in_a_new_process(run_on):
     source = """
-        import pathlib, pickle
-        sys.path.insert(0, sys.argv[1])
-        got = pickle.loads(pathlib.Path(sys.argv[1], "objects.pickle").read_bytes())
         assert got["defined"] is fd.ops["stored::defined.out"]
         assert got["layer"] is fd.layer("stored.on", priority=7, reentrant=True)
         assert got["backend"] is fd.backend("stored.array", priority=-3)
@@ -27,7 +35,31 @@ def test_pickles_open_in_a_new_process(run_python, folder):
             assert fd.local_keys() == (got["keys"], fd.KeySet("stored.off"))
             print(got["defined"](None), got["decorated"](None))
     """
-    assert run_python(source, folder) == "12 13"
+    assert run_on("objects.pickle", source) == "12 13"
+
+
+def test_parts_of_schemas_and_of_states_open(run_on):
+    source = """
+        assert (got["parameter"].name, got["parameter"].default) == ("scale", (1, 2.5))
+        assert got["parameter"].kwarg_only
+        assert str(got["result"]) == "Tensor(a!) out"
+        assert got["tags"] == {fd.Tag.pointwise, fd.Tag("stored_tag")}
+        assert got["local_keys"].included == fd.KeySet("stored.on", "stored.array")
+        with got["state"]:
+            assert fd.local_keys() == got["local_keys"]
+            assert type(fd.local_keys()) is type(got["local_keys"])
+            print(fd.ops["stored::decorated"](None))
+    """
+    assert run_on("parts.pickle", source) == "213"
+
+
+def test_a_state_that_a_pools_worker_captured_opens(run_on):
+    source = """
+        with got:
+            assert fd.local_keys().excluded == fd.KeySet("stored.off")
+            print(fd.ops["stored::decorated"](None))
+    """
+    assert run_on("worker_state.pickle", source) == "213"
 
 
 def test_an_ops_file_generates_every_op(run_python, folder, tmp_path):
