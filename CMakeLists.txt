@@ -25,7 +25,7 @@ else()
 endif()
 
 
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*/*.cpp)
 add_library(fastdispatch SHARED ${core_sources})
 add_library(fastdispatch::fastdispatch ALIAS fastdispatch)
 target_compile_features(fastdispatch PUBLIC cxx_std_20)
@@ -57,7 +57,7 @@ install(FILES cmake/fastdispatchConfig.cmake cmake/fastdispatchAddOps.cmake
 if(FASTDISPATCH_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 3 CONFIG REQUIRED)
-  file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+  file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*/*.cpp)
   pybind11_add_module(_core NO_EXTRAS ${python_sources})
   target_include_directories(_core PRIVATE csrc)
   target_link_libraries(_core PRIVATE fastdispatch)

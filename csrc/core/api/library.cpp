@@ -1,0 +1,206 @@
+#include "fastdispatch/library.h"
+
+#include <cstdio>
+#include <list>
+#include <optional>
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
+#include "core/base/lock.h"
+#include "core/base/shared_object.h"
+#include "core/base/single_instance.h"
+#include "core/base/text.h"
+#include "core/registry/registry.h"
+#include "fastdispatch/errors.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI {
+namespace detail {
+
+struct LibraryBlock {
+  Origin origin_at(Place place) const { return {module, place.file, place.line}; }
+
+  std::string qualify(std::string_view name) const {
+    return name.find("::") == std::string_view::npos ? concat(name_space, "::", name)
+                                                     : std::string(name);
+  }
+
+  Batch& batch;
+  std::string name_space;
+  std::string module;
+};
+
+namespace {
+
+/// One FASTDISPATCH_LIBRARY block. Its library's initialisers run only once, so it is kept for a
+/// later load to try again.
+struct Block {
+  Block(int abi_version, const char* name_space, void (*function)(), SharedObject object)
+      : abi_version(abi_version), name_space(name_space), function(function), object(object) {}
+
+  int abi_version;
+  const char* name_space;
+  void (*function)();
+  SharedObject object;
+  SharedObject loaded_by = nullptr;  // the library whose load brought this one in
+  std::atomic<bool> is_registered{false};
+};
+
+/// Guarded by the registry's lock.
+std::list<Block>& all_blocks() {
+  static auto& blocks = *new std::list<Block>;
+  return blocks;
+}
+
+/// The blocks announced by the load that this thread is making, its dependencies' included.
+constinit thread_local std::vector<Block*>* being_loaded = nullptr;
+
+/// Recursive, for a block may load the libraries that it needs.
+std::recursive_mutex* one_load_at_a_time = new std::recursive_mutex;
+
+#if !defined(_WIN32)
+// A load that another thread was making never ends in a child. Waiting for it before the fork
+// could deadlock, for it runs users' code.
+[[maybe_unused]] const int kFreshAfterFork =
+    pthread_atfork(nullptr, nullptr, [] { one_load_at_a_time = new std::recursive_mutex; });
+#endif
+
+std::string abi_mismatch(std::string_view version) {
+  return concat("it was built for ABI version ", version, " of fastdispatch, but this is version ",
+                FASTDISPATCH_ABI_VERSION, ". Build it again against the installed headers.");
+}
+
+/// A library built for another ABI misses symbols, whose mangled names hold its version.
+std::string explain_loader_error(const std::string& error) {
+  constexpr std::string_view kNamespace = "12fastdispatch";
+  const std::size_t name = error.find(kNamespace);
+  if (name == std::string::npos) return error;
+  const char* const length = error.c_str() + name + kNamespace.size();
+  const std::size_t size = static_cast<unsigned char>(*length) - std::size_t{'0'};
+  if (size < 2 || size > 9 || length[1] != 'v') return error;
+  const std::string version = error.substr(name + kNamespace.size() + 2, size - 1);
+  return version == std::to_string(FASTDISPATCH_ABI_VERSION) ? error : abi_mismatch(version);
+}
+
+void register_blocks(const std::vector<Block*>& blocks) {
+  for (const Block* block : blocks) {
+    if (block->abi_version != FASTDISPATCH_ABI_VERSION)
+      throw RegistrationError(abi_mismatch(std::to_string(block->abi_version)));
+  }
+  Batch batch;
+  for (const Block* block : blocks) {
+    LibraryBlock target{batch, block->name_space, path_of_shared_object(block->function)};
+    auto library = Access::make<Library>(target);
+    reinterpret_cast<void (*)(Library&)>(block->function)(library);
+  }
+  commit(batch);
+  for (Block* block : blocks) block->is_registered = true;
+}
+
+/// Runs `action`, and returns why it failed or nothing.
+template <class Action>
+std::optional<std::string> failure_of(const Action& action) {
+  try {
+    action();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "its FASTDISPATCH_LIBRARY block threw something that is no std::exception";
+  }
+}
+
+/// For a library that the program or an extension links. There is nobody to throw to.
+void register_linked(Block& block) {
+  const std::optional<std::string> failure = failure_of([&] { register_blocks({&block}); });
+  if (!failure) return;
+  std::string reason = concat("fastdispatch: a block of ", path_of_shared_object(block.function),
+                              " registered nothing: ", *failure);
+  std::fprintf(stderr, "%s\n", reason.c_str());
+  note_failed_library(std::move(reason));
+}
+
+Opened open_collecting(const std::string& path, std::vector<Block*>& announced) {
+  const struct Restore {
+    ~Restore() { being_loaded = outer; }
+    std::vector<Block*>* outer;
+  } restore{std::exchange(being_loaded, &announced)};
+  return open_shared_object(path);
+}
+
+void load(const std::string& path) {
+  require_first_copy();
+  if (path.empty() || path.find('\0') != std::string::npos)
+    throw RegistrationError("that is not a path");
+  const std::lock_guard loading(*one_load_at_a_time);
+
+  std::vector<Block*> announced;
+  const Opened opened = open_collecting(path, announced);
+  if (opened.object == nullptr) throw RegistrationError(explain_loader_error(opened.error));
+  for (Block* block : announced) block->loaded_by = opened.object;
+
+  bool has_blocks = false;
+  std::vector<Block*> unregistered;
+  {
+    const std::lock_guard lock(registry_mutex());
+    for (Block& block : all_blocks()) {
+      if (block.object != opened.object && block.loaded_by != opened.object) continue;
+      has_blocks = true;
+      if (!block.is_registered) unregistered.push_back(&block);
+    }
+  }
+  if (!has_blocks) {
+    const std::string copies = describe_copies();
+    throw RegistrationError(copies.empty()
+                                ? "it has no FASTDISPATCH_LIBRARY block"
+                                : "it announced no FASTDISPATCH_LIBRARY block here, and " + copies);
+  }
+  register_blocks(unregistered);
+}
+
+}  // namespace
+}  // namespace detail
+
+void Library::define(std::string_view schema, TagSet tags, detail::Place place) {
+  Schema parsed = parse_schema(schema);
+  parsed.name = inside_.qualify(parsed.name);
+  inside_.batch.definitions.push_back({detail::OpPtr::adopt(
+      new detail::OpImpl(std::move(parsed), tags, inside_.origin_at(place)))});
+}
+
+void Library::add_kernel(std::string_view op, const detail::Entries& entries, detail::Word key,
+                         const KernelOptions& options, detail::Place place) {
+  inside_.batch.additions.push_back(
+      {detail::make_kernel(inside_.qualify(op), entries, key, options, inside_.origin_at(place))});
+}
+
+void Library::add_fallback(const detail::Entries& entries, Key key, const FallbackOptions& options,
+                           detail::Place place) {
+  inside_.batch.additions.push_back(
+      {detail::make_fallback(options.ops_of.value_or(inside_.name_space), entries, key,
+                             options.override, inside_.origin_at(place))});
+}
+
+void load_library(const std::string& path) {
+  if (const std::optional<std::string> failure = detail::failure_of([&] { detail::load(path); }))
+    throw RegistrationError(detail::concat("cannot load ", path.c_str(), ": ", *failure));
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+
+bool fastdispatch_is_loading() noexcept { return fastdispatch::detail::being_loaded != nullptr; }
+
+bool fastdispatch_add_library(int abi_version, const char* name_space, void (*block)()) noexcept {
+  namespace detail = fastdispatch::detail;
+  const detail::SharedObject object = detail::keep_shared_object_of(block);
+  std::unique_lock lock(detail::registry_mutex());
+  detail::Block& added = detail::all_blocks().emplace_back(abi_version, name_space, block, object);
+  lock.unlock();
+  if (detail::being_loaded != nullptr) {
+    detail::being_loaded->push_back(&added);
+  } else {
+    detail::register_linked(added);
+  }
+  return true;
+}

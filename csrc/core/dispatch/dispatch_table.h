@@ -1,0 +1,34 @@
+// Computes an op's table from the history of registrations.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/dispatch/kernel.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
+
+/// Every Table is one of these.
+struct OwnedTable : Table {
+  std::vector<Step> step_storage;
+  std::vector<const Step*> backend_storage;
+  Kernels kernels;  // of its steps, in their order
+  bool op_is_removed = false;
+  OwnedTable* next_retired = nullptr;
+};
+
+inline const OwnedTable& owned(const Table& table) noexcept {
+  return static_cast<const OwnedTable&>(table);
+}
+
+/// A step that is not linked into any chain.
+FASTDISPATCH_API Step make_step(const Kernel& kernel, std::string_view signature);
+
+/// `signature` is the op's, and every one of its kernels fits it.
+std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
+                                        const Kernels& of_namespace, const Kernels& of_every_op);
+
+/// A table in which every call finds nothing.
+std::unique_ptr<OwnedTable> build_removed_table();
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,0 +1,165 @@
+#include "fastdispatch/tensor.h"
+
+#include <algorithm>
+#include <limits>
+#include <new>
+
+#include "core/base/array_error.h"
+#include "core/base/text.h"
+#include "fastdispatch/errors.h"
+
+namespace fastdispatch::inline FASTDISPATCH_ABI {
+namespace detail {
+namespace {
+
+constexpr std::size_t kMaxDims = 64;
+constexpr std::size_t kAlignment = 64;
+
+/// CPU memory that C++ owns or was lent.
+class MemoryTensor : public TensorImpl {
+ public:
+  MemoryTensor(void* data, DLDataType dtype, bool read_only, Sizes shape, Sizes strides, Word keys,
+               std::shared_ptr<const void> owner)
+      : TensorImpl(keys), owner_(std::move(owner)) {
+    view_.set_ndim(static_cast<int>(shape.size()));
+    view_.dl.data = data;
+    view_.dl.device = {kDLCPU, 0};
+    view_.dl.dtype = dtype;
+    view_.dl.byte_offset = 0;
+    view_.read_only = read_only;
+    std::int64_t step = 1;
+    for (std::size_t i = shape.size(); i-- > 0;) {
+      view_.dl.shape[i] = shape[i];
+      view_.dl.strides[i] = strides.empty() ? step : strides[i];
+      step *= std::max<std::int64_t>(shape[i], 1);
+    }
+    has_view.store(true, std::memory_order_relaxed);
+  }
+
+ private:
+  void make_view() const override {}
+
+  std::shared_ptr<const void> owner_;
+};
+
+/// Lies at the start of one allocation, with its elements after it.
+class AllocatedTensor final : public MemoryTensor {
+  using MemoryTensor::MemoryTensor;
+
+  void destroy() const noexcept override {
+    void* const block = const_cast<AllocatedTensor*>(this);
+    this->~AllocatedTensor();
+    ::operator delete(block);
+  }
+};
+
+/// The bytes that a contiguous array of this shape takes. Throws ValueError if there is none.
+std::size_t checked_bytes(Sizes shape, DLDataType dtype) {
+  if (shape.size() > kMaxDims)
+    throw ValueError(concat("a tensor has at most ", kMaxDims, " dimensions, not ", shape.size()));
+  if (dtype.bits == 0 || dtype.lanes == 0) throw ValueError("a dtype needs bits and lanes");
+  std::int64_t bytes = (dtype.bits * dtype.lanes + 7) / 8;
+  bool is_empty = false;
+  for (const std::int64_t size : shape) {
+    if (size < 0)
+      throw ValueError(concat("a tensor's sizes cannot be negative, but one is ", size));
+    is_empty = is_empty || size == 0;
+    if (size > std::numeric_limits<std::ptrdiff_t>::max() / 2 / bytes)
+      throw ValueError("a tensor of this shape is too large to address");
+    bytes *= std::max<std::int64_t>(size, 1);
+  }
+  return is_empty ? 0 : static_cast<std::size_t>(bytes);
+}
+
+void require_cpu(const TensorImpl& tensor, const char* use) {
+  const DLDevice device = tensor.view().dl.device;
+  if (device.device_type == kDLCPU) return;
+  throw ArrayError<BufferError>(
+      tensor.python_object,
+      concat(use, " is for CPU memory, but this ", tensor.type_name(), " is on DLPack device type ",
+             static_cast<int>(device.device_type), ". Use dl_tensor()."));
+}
+
+}  // namespace
+
+void throw_null_tensor() {
+  throw ValueError("the tensor is null: it was made by default, or moved from");
+}
+
+void throw_bad_access(const TensorImpl& tensor, DLDataType wanted) {
+  const ArrayView& view = tensor.view();
+  require_cpu(tensor, "data()");
+  if (!same_dtype(view.dl.dtype, wanted)) {
+    throw ArrayError<TypeError>(tensor.python_object,
+                                concat("this ", tensor.type_name(), " holds ",
+                                       dtype_name(view.dl.dtype), ", not ", dtype_name(wanted)));
+  }
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(view.dl.data) + view.dl.byte_offset;
+  const unsigned alignment = wanted.bits / (wanted.code == kDLComplex ? 16U : 8U);
+  throw ArrayError<BufferError>(
+      tensor.python_object,
+      concat("this ", tensor.type_name(),
+             first % alignment != 0 ? " is not aligned; pass a copy"
+                                    : " is read-only, and cannot be written"));
+}
+
+Tensor wrap_memory(const void* data, DLDataType dtype, bool read_only, Sizes shape, Sizes strides,
+                   KeySet keys, std::shared_ptr<const void> owner) {
+  if (checked_bytes(shape, dtype) != 0 && data == nullptr)
+    throw ValueError("a tensor with elements needs memory, but its pointer is null");
+  if (!strides.empty() && strides.size() != shape.size()) {
+    throw ValueError(concat("a tensor with ", count_of(shape.size(), "dimension"), " cannot have ",
+                            count_of(strides.size(), "stride")));
+  }
+  return Access::make<Tensor>(new MemoryTensor(const_cast<void*>(data), dtype, read_only, shape,
+                                               strides, word_of(keys), std::move(owner)));
+}
+
+}  // namespace detail
+
+bool Tensor::can_view() const {
+  if (!inside_) return false;
+  try {
+    inside_->view();
+    return true;
+  } catch (const BufferError&) {
+    return false;
+  }
+}
+
+std::int64_t Tensor::numel() const {
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape()) count *= size;
+  return count;
+}
+
+bool Tensor::is_contiguous() const {
+  if (numel() == 0) return true;
+  const DLTensor& view = dl_tensor();
+  std::int64_t step = 1;
+  for (int i = view.ndim; i-- > 0; step *= view.shape[i]) {
+    if (view.shape[i] != 1 && view.strides[i] != step) return false;
+  }
+  return true;
+}
+
+Tensor empty(detail::Sizes shape, DLDataType dtype, KeySet keys) {
+  using detail::AllocatedTensor;
+  const std::size_t bytes = detail::checked_bytes(shape, dtype);
+  std::size_t room = bytes + detail::kAlignment;
+  const auto free_block = [](void* block) { ::operator delete(block); };
+  std::unique_ptr<void, decltype(free_block)> block(::operator new(sizeof(AllocatedTensor) + room));
+  void* data = static_cast<char*>(block.get()) + sizeof(AllocatedTensor);
+  std::align(detail::kAlignment, bytes, data, room);
+  new (block.get()) AllocatedTensor(data, dtype, false, shape, {}, detail::word_of(keys), nullptr);
+  return detail::Access::make<Tensor>(static_cast<AllocatedTensor*>(block.release()));
+}
+
+Tensor empty_like(const Tensor& x) {
+  const DLDataType dtype = x.dtype();
+  detail::require_cpu(*detail::impl_of(x), "empty_like");
+  const std::optional<Key> backend = x.keys().backend();
+  return empty(x.shape(), dtype, backend ? KeySet(*backend) : KeySet());
+}
+
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI

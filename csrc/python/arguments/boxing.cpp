@@ -1,0 +1,218 @@
+#include "python/arguments/boxing.h"
+
+#include <optional>
+
+#include "core/base/text.h"
+#include "fastdispatch/errors.h"
+#include "python/arguments/convert.h"
+#include "python/arrays/array_export.h"
+#include "python/arrays/python_tensor.h"
+
+namespace fastdispatch::python {
+namespace {
+
+using detail::concat;
+
+class PythonObject final : public detail::Object {
+ public:
+  PythonObject(PyObject* object, Type::Kind kind) : object(Ref::share(object)), kind_(kind) {}
+
+  std::string type_name() const override {
+    const WithGil gil;
+    return type_name_of(object.get());
+  }
+  Value concrete() const override;
+  bool is_symbolic() const noexcept override { return kind_ != Type::Kind::Opaque; }
+
+  const SharedRef object;
+
+ private:
+  Type::Kind kind_;  // Opaque, SymBool or SymInt
+};
+
+std::optional<std::int64_t> small_integer(PyObject* integer) noexcept {
+  int overflow = 0;
+  const std::int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+  return overflow == 0 ? std::optional(value) : std::nullopt;
+}
+
+/// The plain kinds that C++ can read. Anything else travels as the object that it is.
+Value box_opaque(PyObject* value) {
+  if (value == Py_None) return {};
+  if (value == Py_True || value == Py_False) return value == Py_True;
+  if (PyFloat_CheckExact(value)) return PyFloat_AS_DOUBLE(value);
+  if (PyLong_CheckExact(value)) {
+    if (const std::optional<std::int64_t> integer = small_integer(value)) return *integer;
+  }
+  if (PyUnicode_CheckExact(value)) {
+    if (PyUnicode_AsUTF8AndSize(value, nullptr) != nullptr) return utf8_of(value);
+    PyErr_Clear();
+  }
+  return detail::object_value(new PythonObject(value, Type::Kind::Opaque));
+}
+
+/// `where()` begins a message, such as "ns::f(): argument 'x'".
+template <class Where>
+Value box(PyObject* value, const Type& type, const Where& where) {
+  switch (type.kind) {
+    case Type::Kind::Tensor: return make_tensor(value);
+    case Type::Kind::Opaque: return box_opaque(value);
+    case Type::Kind::Optional: return value == Py_None ? Value() : box(value, *type.element, where);
+    default: break;
+  }
+  // A bound argument already fits, but code that ran since may have changed a list.
+  Word keys = 0;
+  const Ref exact = convert(value, type, keys);
+  if (!exact) throw TypeError(concat(where(), " ", describe_misfit(value, type)));
+  if (type.kind == Type::Kind::List) {
+    std::vector<Value> items;
+    items.reserve(static_cast<std::size_t>(Py_SIZE(exact.get())));
+    for (Py_ssize_t i = 0; const Ref item = item_at(exact.get(), i); ++i)
+      items.push_back(box(item.get(), *type.element, where));
+    return items;
+  }
+  if (PyComplex_CheckExact(exact.get())) {
+    const Py_complex parts = PyComplex_AsCComplex(exact.get());
+    return std::complex<double>(parts.real, parts.imag);
+  }
+  Value boxed = box_opaque(exact.get());
+  if (boxed.kind() != Value::Kind::Object) return boxed;
+  if (!PyLong_Check(exact.get()) && !PyUnicode_Check(exact.get()))
+    return detail::object_value(new PythonObject(exact.get(), type.kind));
+  if (PyLong_Check(exact.get()))
+    throw std::overflow_error(concat(where(), " does not fit the 64 bits of a C++ integer"));
+  throw ValueError(concat(where(), " holds a lone surrogate, which C++ cannot take"));
+}
+
+Value PythonObject::concrete() const {
+  if (!is_symbolic()) return {};
+  const WithGil gil;
+  const Type plain{.kind = kind_ == Type::Kind::SymBool ? Type::Kind::Bool : Type::Kind::Int,
+                   .element = nullptr};
+  return box(object.get(), plain, [&] { return concat("the value of a ", type_name()); });
+}
+
+/// Skips the conversions for the commonest arguments.
+FASTDISPATCH_INLINE bool push_plain(PyObject* value, const Parameter& parameter, Stack& stack) {
+  if (parameter.takes == Parameter::Takes::Tensor) {
+    if (value == Py_None && parameter.is_optional) return false;
+    stack.push(make_tensor(value));
+  } else if (parameter.takes == Parameter::Takes::Bool && PyBool_Check(value)) {
+    stack.push(value == Py_True);
+  } else if (PyFloat_CheckExact(value)) {
+    stack.push(PyFloat_AS_DOUBLE(value));
+  } else if (const auto integer = PyLong_CheckExact(value) ? small_integer(value) : std::nullopt) {
+    stack.push(*integer);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+template <class Convert>
+Ref convert_items(std::span<const Value> items, const Convert& convert) {
+  return build_tuple(items.size(), [&](std::size_t i) { return convert(items[i]); });
+}
+
+/// `array` makes the Python object for a tensor that C++ made.
+template <class Array>
+Ref unbox(const Value& value, const Array& array) {
+  switch (value.kind()) {
+    case Value::Kind::None: return none();
+    case Value::Kind::Bool: return Ref::share(value.to<bool>() ? Py_True : Py_False);
+    case Value::Kind::Int: return Ref::checked(PyLong_FromLongLong(value.to<std::int64_t>()));
+    case Value::Kind::Float: return Ref::checked(PyFloat_FromDouble(value.to<double>()));
+    case Value::Kind::Tensor: {
+      void* const object = detail::impl_of(value.tensor())->python_object;
+      return object != nullptr ? Ref::share(static_cast<PyObject*>(object)) : array(value.tensor());
+    }
+    case Value::Kind::Complex: {
+      const auto number = value.to<std::complex<double>>();
+      return Ref::checked(PyComplex_FromDoubles(number.real(), number.imag()));
+    }
+    case Value::Kind::String:
+      return Ref::checked(PyUnicode_FromStringAndSize(
+          value.string().data(), static_cast<Py_ssize_t>(value.string().size())));
+    case Value::Kind::List: {
+      const Ref items =
+          convert_items(value.list(), [&](const Value& item) { return unbox(item, array); });
+      return Ref::checked(PySequence_List(items.get()));
+    }
+    case Value::Kind::Object: break;
+  }
+  return Ref::share(static_cast<const PythonObject&>(detail::object_of(value)).object.get());
+}
+
+Word backend_of(const Tensor& tensor) noexcept {
+  return detail::impl_of(tensor)->keys & detail::kBackendMask;
+}
+
+}  // namespace
+
+Ref to_python(const Value& value, Word backend) {
+  if (value.kind() == Value::Kind::List)
+    return convert_items(value.list(), [&](const Value& item) { return to_python(item, backend); });
+  return unbox(value, [&](const Tensor& tensor) {
+    return export_array(tensor, backend_of(tensor) != 0 ? backend_of(tensor) : backend);
+  });
+}
+
+Value box_default(PyObject* value, const Type& type) {
+  return box(value, type, [] { return std::string("a default"); });
+}
+
+void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack) {
+  for (const Parameter& parameter : op.parameters->list) {
+    PyObject* const value = *arguments++;
+    if (push_plain(value, parameter, stack)) continue;
+    stack.push(box(value, *parameter.type, [&] {
+      return concat(op.impl->name, "(): argument '", printable(parameter.name.get()), "'");
+    }));
+  }
+}
+
+void read_arguments(const OpObject& op, const Stack& stack, Word backend,
+                    ArgumentVector& arguments) {
+  for (std::size_t i = 0; i < op.parameters->count; ++i)
+    arguments.own(i, to_python(stack[i], backend));
+}
+
+void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyObject* out,
+                          Stack& stack) {
+  const std::vector<Argument>& returns = op.impl->schema.returns;
+  // A tuple with keys of its own is an array.
+  const bool is_several =
+      returns.size() > 1 ? is_list_or_tuple(out) : PyTuple_Check(out) && own_keys_of(out) == 0;
+  const bool is_one_tensor = returns.size() == 1 && returns[0].type.kind == Type::Kind::Tensor;
+  Ref several;
+  std::span<PyObject* const> results(&out, 1);
+  // A function's Tensor stands for whatever it returns.
+  const bool takes_anything = is_one_tensor && op.parameters->from_function;
+  if (returns.size() != 1 || (is_one_tensor && !takes_anything)) {
+    if (out == Py_None) results = {};
+    if (is_several) results = items_of((several = snapshot(out)).get());
+  }
+  if (results.size() != returns.size() || (is_one_tensor && several)) {
+    throw TypeError(concat(op.impl->name, " returns ", detail::count_of(returns.size(), "value"),
+                           ", but ", describe_slot(kernel), " returned ", type_name_of(out),
+                           is_several ? concat(" of ", results.size()) : ""));
+  }
+  stack.clear();
+  for (std::size_t i = 0; i < returns.size(); ++i) {
+    stack.push(box(results[i], returns[i].type, [&] {
+      return concat(op.impl->name, ": result ", i, " of ", describe_slot(kernel));
+    }));
+  }
+}
+
+Ref read_results(const Stack& stack, Word backend) {
+  const auto read = [&](const Value& value) {
+    return unbox(value, [&](const Tensor& tensor) {
+      return export_array(tensor, backend != 0 ? backend : backend_of(tensor));
+    });
+  };
+  if (stack.size() == 1) return read(*stack.begin());
+  return stack.empty() ? none() : convert_items({stack.begin(), stack.end()}, read);
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,71 @@
+// An op's parameters, laid out once so that a call can be bound quickly.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "fastdispatch/schema.h"
+#include "python/arrays/class_traits.h"
+
+namespace fastdispatch::python {
+
+struct Parameter {
+  enum class Takes : std::uint8_t { Tensor, Anything, Bool, OneClass };
+
+  /// Whether the object can go to a kernel as it is. It runs no Python code.
+  FASTDISPATCH_INLINE bool takes_as_is(PyObject* value, Word& keys) const noexcept {
+    if (takes == Takes::Tensor) [[likely]]
+      return merge_class_keys(keys, value);
+    if (Py_IS_TYPE(value, exact_class) || takes == Takes::Anything) return true;
+    if (takes == Takes::Bool && (value == Py_True || value == Py_False)) return true;
+    return value == Py_None && is_optional;
+  }
+
+  Takes takes;
+  bool is_optional;
+  bool default_has_keys = false;
+  PyTypeObject* exact_class;  // for OneClass; null if every value needs a closer look
+  Ref name;                   // interned
+  Ref default_value;          // null if it is required
+  const Type* type;
+};
+
+/// What a Python function's signature has that a schema cannot say.
+struct FunctionShape {
+  std::vector<Ref> defaults;  // one for each parameter, null where there is none
+  std::size_t positional_only;
+  bool has_var_args;    // the schema's last positional parameter
+  bool has_var_kwargs;  // its last keyword-only one
+};
+
+struct Parameters {
+  explicit Parameters(const Schema& schema, const FunctionShape* function = nullptr);
+
+  /// Whether one object for each parameter can go to a kernel as it is.
+  template <std::size_t kCount>
+  FASTDISPATCH_INLINE bool take_as_is(std::span<PyObject* const, kCount> values,
+                                      Word& keys) const noexcept {
+    [[maybe_unused]] const Parameter* const first = list.data();
+    return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      return (first[kIndex].takes_as_is(values[kIndex], keys) && ...);
+    }(std::make_index_sequence<kCount>());
+  }
+
+  /// The index of the parameter that a keyword names, or `count`.
+  std::size_t find(PyObject* keyword) const noexcept;
+
+  // In order: positional, *args, keyword-only, **kwargs.
+  std::vector<Parameter> list;
+  std::size_t count;
+  std::size_t positional_only = 0;
+  std::size_t positional = 0;
+  std::size_t first_keyword = 0;
+  std::size_t var_args = count;  // these two are `count` if there is none
+  std::size_t var_kwargs = count;
+  bool is_variadic = false;
+  bool writes = false;
+  bool from_function = false;  // then the schema says nothing of aliasing
+  Ref keywords;                // a tuple of the keyword-only names, or null
+};
+
+}  // namespace fastdispatch::python

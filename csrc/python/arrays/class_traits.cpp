@@ -1,0 +1,83 @@
+#include "python/arrays/class_traits.h"
+
+#include "core/base/text.h"
+#include "fastdispatch/errors.h"
+
+namespace fastdispatch::python {
+namespace {
+
+// Hashed another way, so that two classes which share an entry of the first cache stay cheap.
+constinit std::array<std::atomic<std::uint64_t>, 4096> second_cache{};
+constinit std::atomic<unsigned> times_forgotten{0};
+
+std::atomic<std::uint64_t>& second_entry(std::uint32_t version) noexcept {
+  constexpr std::uint32_t kGoldenRatio = 0x9e3779b9U;
+  return second_cache[(version * kGoldenRatio >> 20U) % second_cache.size()];
+}
+
+/// 0 if CPython has no more tags for the class.
+std::uint32_t assign_version(PyTypeObject* type) noexcept {
+#if PY_VERSION_HEX >= 0x030C0000
+  return PyUnstable_Type_AssignVersionTag(type) != 0 ? version_of(type) : 0;
+#else
+  _PyType_Lookup(type, names.keys);
+  return PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG) ? version_of(type) : 0;
+#endif
+}
+
+Word add_instance_keys(Word of_class, PyObject* object) {
+  const Ref value = find_attribute(object, names.keys);
+  if (!value) return of_class;
+  if (!Py_IS_TYPE(value.get(), as_type(package.key_set_class))) {
+    throw TypeError(detail::concat(type_name_of(object),
+                                   ".__fastdispatch_keys__ must be a KeySet, not ",
+                                   type_name_of(value.get())));
+  }
+  const Word added = word_in(value.get());
+  const bool replaces_backend = (added & detail::kBackendMask) != 0;
+  return added | (replaces_backend ? of_class & detail::kWrapper : of_class);
+}
+
+}  // namespace
+
+Traits look_up_traits(PyTypeObject* type) {
+  const Ref held = Ref::share(as_object(type));
+  const std::uint64_t version = assign_version(type);
+  const std::uint64_t stamp = version << 32U | kKnown;
+  std::atomic<std::uint64_t>& second = second_entry(static_cast<std::uint32_t>(version));
+  if (const std::uint64_t probed = second.load() ^ stamp; probed < kKnown)
+    return static_cast<Traits>(probed);
+
+  const unsigned forgotten_before = times_forgotten;
+  const auto traits =
+      static_cast<Traits>(PyLong_AsUnsignedLong(call(package.classify, held.get()).get()));
+  if (version == 0 || (traits & kUnsettled) != 0) return traits;
+  for (auto* entry : {&traits_cache[version % traits_cache.size()], &second}) {
+    entry->store(stamp | traits);
+    if (times_forgotten != forgotten_before) entry->store(0);
+  }
+  return traits;
+}
+
+Word own_keys_of(PyObject* object) {
+  const Traits traits = traits_of(object);
+  const Word keys = traits & kClassKeys;
+  return (traits & kInstanceKeys) != 0 ? add_instance_keys(keys, object) : keys;
+}
+
+Word keys_of_slow(PyObject* object) {
+  if (!is_exact_sequence(object)) return own_keys_of(object);
+  Word keys = 0;
+  for (Py_ssize_t i = 0; const Ref item = item_at(object, i); ++i) {
+    if (!merge_class_keys(keys, item.get())) keys = detail::merge(keys, own_keys_of(item.get()));
+  }
+  return keys;
+}
+
+void forget_traits() noexcept {
+  ++times_forgotten;
+  for (auto& entry : traits_cache) entry.store(0, std::memory_order_relaxed);
+  for (auto& entry : second_cache) entry.store(0, std::memory_order_relaxed);
+}
+
+}  // namespace fastdispatch::python

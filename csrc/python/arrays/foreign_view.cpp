@@ -1,0 +1,256 @@
+#include "python/arrays/foreign_view.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <optional>
+
+#include "core/base/array_error.h"
+#include "core/base/text.h"
+#include "fastdispatch/key.h"
+#include "python/arrays/class_traits.h"
+#include "python/arrays/torch_tensor.h"
+
+namespace fastdispatch::python {
+namespace {
+
+using detail::ArrayView;
+using detail::concat;
+
+/// How a class gives its memory.
+struct Producer {
+  std::uint32_t version;
+  bool is_torch;
+  const DLPackExchangeAPI* api;
+};
+
+constinit FASTDISPATCH_GUARDED_BY_GIL std::array<Producer, 32> producers{};
+
+Producer producer_of(PyTypeObject* type) {
+  const std::uint32_t version = version_of(type);
+  Producer& cached = producers[version % producers.size()];
+  if (version != 0 && cached.version == version) [[likely]]
+    return cached;
+  const Producer found{version, is_torch_class(type), exchange_api_of(type)};
+  return cached = found;
+}
+
+void take_view(PyObject* object, const DLTensor& from, bool read_only, ArrayView& view) {
+  if (from.ndim < 0 || (from.ndim != 0 && from.shape == nullptr))
+    refuse_view(object, "its DLPack export has no shape");
+  if (from.data == nullptr && std::count(from.shape, from.shape + from.ndim, 0) == 0)
+    refuse_view(object, "it has no memory");
+  copy_view(from, view);
+  clear_pointer_if_empty(view.dl);
+  view.read_only = read_only;
+}
+
+void take_view(PyObject* object, const DLManagedTensorVersioned& from, ArrayView& view) {
+  if (from.version.major != DLPACK_MAJOR_VERSION)
+    refuse_view(object, concat("it speaks DLPack ", from.version.major));
+  if ((from.flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0)
+    refuse_view(object, "its elements are padded, which a DLTensor cannot say");
+  // What is written to a copy is lost.
+  constexpr auto kNoWrites = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;
+  take_view(object, from.dl_tensor, (from.flags & kNoWrites) != 0, view);
+}
+
+/// Only the owning export has flags, and so can say that an array is read-only.
+Ref view_by_exchange(PyObject* object, const DLPackExchangeAPI& api, ArrayView& view) {
+  static constexpr auto kRelease = [](DLManagedTensorVersioned* managed) {
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  };
+  DLManagedTensorVersioned* managed = nullptr;
+  if (api.managed_tensor_from_py_object_no_sync(object, &managed) != 0) throw_python_error();
+  std::unique_ptr<DLManagedTensorVersioned, decltype(kRelease)> owned(managed, kRelease);
+  Ref keeper = Ref::checked(PyCapsule_New(managed, nullptr, [](PyObject* self) {
+    kRelease(static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(self, nullptr)));
+  }));
+  take_view(object, *owned.release(), view);
+  return keeper;
+}
+
+/// The capsule is kept and not consumed, so that its own destructor releases the memory.
+Ref view_by_dlpack(PyObject* object, PyObject* method, ArrayView& view) {
+  const Ref options = Ref::checked(Py_BuildValue("{s(ii)sO}", "max_version", DLPACK_MAJOR_VERSION,
+                                                 DLPACK_MINOR_VERSION, "copy", Py_False));
+  Ref capsule = Ref::steal(PyObject_VectorcallDict(method, nullptr, 0, options.get()));
+  if (!capsule) {
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw_python_error();
+    PyErr_Clear();
+    capsule = call(method);
+  }
+  const auto content = [&](const char* name) {
+    return PyCapsule_IsValid(capsule.get(), name) != 0 ? PyCapsule_GetPointer(capsule.get(), name)
+                                                       : nullptr;
+  };
+  if (const void* versioned = content("dltensor_versioned")) {
+    take_view(object, *static_cast<const DLManagedTensorVersioned*>(versioned), view);
+  } else if (const void* legacy = content("dltensor")) {
+    take_view(object, static_cast<const DLManagedTensor*>(legacy)->dl_tensor, true, view);
+  } else {
+    refuse_view(object, "its __dlpack__ returned no unused DLPack capsule");
+  }
+  return capsule;
+}
+
+/// For a format of the struct module, less its byte order.
+std::optional<DLDataTypeCode> code_of(std::string_view format) noexcept {
+  if (format == "Zf" || format == "Zd") return kDLComplex;
+  const auto is_in = [&](std::string_view codes) {
+    return format.size() == 1 && codes.find(format[0]) != std::string_view::npos;
+  };
+  if (is_in("?")) return kDLBool;
+  if (is_in("bhilqn")) return kDLInt;
+  if (is_in("BHILQNc")) return kDLUInt;
+  if (is_in("efd")) return kDLFloat;
+  return std::nullopt;
+}
+
+DLDataType dtype_of_buffer(PyObject* object, const Py_buffer& buffer) {
+  std::string_view format = buffer.format != nullptr ? buffer.format : "B";
+  if (format.find_first_of("@=<>!") == 0) {
+    const std::string_view foreign = std::endian::native == std::endian::little ? ">!" : "<";
+    if (format.find_first_of(foreign) == 0 && buffer.itemsize > 1)
+      refuse_view(object, "it has a foreign byte order");
+    format.remove_prefix(1);
+  }
+  const std::optional<DLDataTypeCode> code = code_of(format);
+  if (!code || buffer.itemsize < 1 || buffer.itemsize > 16)
+    refuse_view(object, concat("DLPack lacks its format ", detail::in_quotes(format)));
+  return {static_cast<std::uint8_t>(*code), static_cast<std::uint8_t>(8 * buffer.itemsize), 1};
+}
+
+Ref view_by_buffer(PyObject* object, ArrayView& view) {
+  Ref keeper = Ref::checked(PyMemoryView_FromObject(object));
+  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(keeper.get());
+  if (buffer.suboffsets != nullptr) refuse_view(object, "its buffer is indirect");
+  // Dates and the like show their raw bytes.
+  if (buffer.ndim != 0 && has_base_named(Py_TYPE(object), "numpy.generic"))
+    refuse_view(object, "DLPack lacks its dtype");
+  view.dl.dtype = dtype_of_buffer(object, buffer);
+  view.set_ndim(buffer.ndim);
+  for (int i = 0; i < buffer.ndim; ++i) {
+    if (buffer.strides[i] % buffer.itemsize != 0 && buffer.shape[i] > 1)
+      refuse_view(object, "its strides are not aligned to its elements");
+    view.dl.shape[i] = buffer.shape[i];
+    view.dl.strides[i] = buffer.strides[i] / buffer.itemsize;
+  }
+  view.dl.data = buffer.buf;
+  view.dl.device = {kDLCPU, 0};
+  view.dl.byte_offset = 0;
+  clear_pointer_if_empty(view.dl);
+  view.read_only = buffer.readonly != 0;
+  return keeper;
+}
+
+Ref view_by_protocol(PyObject* object, const Producer& producer, Word keys, ArrayView& view) {
+  Ref keeper;
+  if (producer.api != nullptr) {
+    keeper = view_by_exchange(object, *producer.api, view);
+  } else if (const Ref method = find_attribute(object, intern("__dlpack__").get());
+             method && method.get() != Py_None) {
+    keeper = view_by_dlpack(object, method.get(), view);
+  } else if (PyObject_CheckBuffer(object) != 0) {
+    keeper = view_by_buffer(object, view);
+  } else {
+    refuse_view(object, "it has neither __dlpack__ nor the buffer protocol");
+  }
+  // JAX's arrays are immutable, whatever their export says.
+  static const Word jax = detail::word_of(key("jax"));
+  if ((keys & detail::kBackendMask) == jax) view.read_only = true;
+  return keeper;
+}
+
+Ref view_torch_tensor(PyObject* object, const Producer& producer, Word keys, ArrayView& view) {
+  find_torch_layout();
+  if (!is_plain_torch_tensor(object)) {
+    if (const std::string reason = torch_refusal(object); !reason.empty())
+      refuse_view(object, reason);
+  }
+  Ref exported;
+  if (producer.api != nullptr && producer.api->dltensor_from_py_object_no_sync != nullptr) {
+    DLTensor lent;
+    if (producer.api->dltensor_from_py_object_no_sync(object, &lent) != 0) throw_python_error();
+    take_view(object, lent, false, view);
+  } else {
+    exported = view_by_protocol(object, producer, keys, view);
+  }
+  if (view.dl.data == nullptr) return {};
+  // torch has no flag for it, but it too refuses to write to an expanded tensor.
+  bool overlaps = false;
+  for (int i = 0; i < view.dl.ndim; ++i)
+    overlaps = overlaps || (view.dl.strides[i] == 0 && view.dl.shape[i] > 1);
+  if (overlaps) view.read_only = true;
+  // An export keeps only the tensor, which may be given other storage.
+  Ref storage = hold_torch_storage(object, view.dl);
+  if (!storage) refuse_view(object, "its storage is too small for its shape");
+  return storage;
+}
+
+}  // namespace
+
+Ref view_foreign_array(PyObject* object, Word keys, ArrayView& view) {
+  try {
+    const Producer producer = producer_of(Py_TYPE(object));
+    return producer.is_torch ? view_torch_tensor(object, producer, keys, view)
+                             : view_by_protocol(object, producer, keys, view);
+  } catch (const PythonError& error) {
+    if (!error.is(PyExc_Exception) || error.is(PyExc_MemoryError)) throw;
+    const std::string_view text = error.what();
+    refuse_view(object, text.substr(0, text.find('\n')));  // torch adds a C++ backtrace
+  }
+}
+
+Ref view_plain_torch_tensor(PyObject* object, ArrayView& view) {
+  const std::uint32_t version = version_of(Py_TYPE(object));
+  const Producer& producer = producers[version % producers.size()];
+  if (version == 0 || producer.version != version || !producer.is_torch || producer.api == nullptr)
+    return {};
+  const auto lend = producer.api->dltensor_from_py_object_no_sync;
+  if (lend == nullptr || !is_plain_torch_tensor(object)) return {};
+  if (lend(object, &view.dl) != 0) [[unlikely]] {
+    PyErr_Clear();
+    return {};
+  }
+  const std::int64_t* const shape = view.dl.shape;
+  const std::int64_t* const strides = view.dl.strides;
+  if (view.dl.data == nullptr || strides == nullptr) return {};
+  view.set_ndim(view.dl.ndim);
+  for (int i = 0; i < view.dl.ndim; ++i) {
+    if (strides[i] == 0 || shape[i] == 0) return {};
+    view.dl.shape[i] = shape[i];
+    view.dl.strides[i] = strides[i];
+  }
+  view.read_only = false;
+  return Ref::share(plain_torch_storage(object, view.dl));
+}
+
+void refuse_view(PyObject* object, std::string_view reason) {
+  throw detail::ArrayError<BufferError>(
+      object, concat("C++ cannot read this ", type_name_of(object), ": ", reason));
+}
+
+void copy_view(const DLTensor& from, ArrayView& view) {
+  view.dl = from;
+  view.set_ndim(from.ndim);
+  std::int64_t step = 1;
+  for (int i = from.ndim; i-- > 0;) {
+    view.dl.shape[i] = from.shape[i];
+    view.dl.strides[i] = from.strides != nullptr ? from.strides[i] : step;
+    if (from.strides == nullptr) step *= std::max<std::int64_t>(from.shape[i], 1);
+  }
+}
+
+const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const Ref capsule = find_attribute(as_object(type), intern("__dlpack_c_exchange_api__").get());
+  if (PyCapsule_IsValid(capsule.get(), kName) == 0) return nullptr;
+  const auto* header =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.get(), kName));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION)
+    header = header->prev_api;
+  return reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+}  // namespace fastdispatch::python

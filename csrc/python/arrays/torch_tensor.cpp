@@ -1,0 +1,130 @@
+#include "python/arrays/torch_tensor.h"
+
+#include <cstdint>
+#include <cstring>
+
+namespace fastdispatch::python {
+namespace {
+
+/// What find_layout() returned.
+struct Layout {
+  enum class State : std::uint8_t { Unknown, Found, Missing };
+
+  State state;
+  Py_ssize_t impl;
+  Py_ssize_t autograd;
+  Py_ssize_t keys;
+  unsigned long long plain_keys;
+  Py_ssize_t weak_count;
+  unsigned plain_weak_count;
+  Py_ssize_t storage;
+  Py_ssize_t storage_data;
+  Py_ssize_t storage_size;
+  Py_ssize_t storage_object;
+};
+
+constinit FASTDISPATCH_GUARDED_BY_GIL Layout layout{};
+
+template <class... Objects>
+Ref call_rule(const char* name, Objects... arguments) {
+  static constinit Kept module;
+  return call_method(module.get([] { return import_module("fastdispatch._torch"); }),
+                     intern(name).get(), arguments...);
+}
+
+FASTDISPATCH_COLD void find_layout() {
+  const Ref offsets = call_rule("find_layout");
+  Layout found{};
+  found.state = offsets.get() == Py_None ? Layout::State::Missing : Layout::State::Found;
+  if (found.state == Layout::State::Found &&
+      PyArg_ParseTuple(offsets.get(), "nnnKnInnnn", &found.impl, &found.autograd, &found.keys,
+                       &found.plain_keys, &found.weak_count, &found.plain_weak_count,
+                       &found.storage, &found.storage_data, &found.storage_size,
+                       &found.storage_object) == 0)
+    throw_python_error();
+  layout = found;
+}
+
+template <class T>
+T field_at(const void* object, Py_ssize_t offset) noexcept {
+  T value;
+  std::memcpy(static_cast<void*>(&value), static_cast<const char*>(object) + offset, sizeof(T));
+  return value;
+}
+
+struct Addresses {
+  std::uint64_t start;
+  std::uint64_t end;
+};
+
+/// torch has no negative strides.
+Addresses addresses_of(const DLTensor& view) noexcept {
+  std::int64_t elements = 1;
+  for (int i = 0; i < view.ndim; ++i) elements += (view.shape[i] - 1) * view.strides[i];
+  const std::int64_t element_size = ((view.dtype.bits * view.dtype.lanes) + 7) / 8;
+  const std::uint64_t start = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
+  return {start, start + static_cast<std::uint64_t>(elements * element_size)};
+}
+
+}  // namespace
+
+bool is_torch_class(PyTypeObject* type) noexcept {
+  return has_base_named(type, "torch._C.TensorBase") ||
+         has_base_named(type, "torch._C._TensorBase");
+}
+
+void find_torch_layout() {
+  if (layout.state == Layout::State::Unknown) find_layout();
+}
+
+bool is_plain_torch_tensor(PyObject* tensor) noexcept {
+  if (layout.state != Layout::State::Found) return false;
+  const auto* const impl = field_at<const void*>(tensor, layout.impl);
+  // make_fx follows tensors by Python's weak references, and torch.jit.trace by torch's own.
+  const Py_ssize_t weak_list = Py_TYPE(tensor)->tp_weaklistoffset;
+  if (weak_list != 0 && field_at<const void*>(tensor, weak_list) != nullptr) return false;
+  return impl != nullptr && field_at<const void*>(impl, layout.autograd) == nullptr &&
+         field_at<std::uint32_t>(impl, layout.weak_count) == layout.plain_weak_count &&
+         (field_at<std::uint64_t>(impl, layout.keys) & ~layout.plain_keys) == 0;
+}
+
+PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
+  const auto* const impl = field_at<const void*>(tensor, layout.impl);
+  const auto* const storage = field_at<const void*>(impl, layout.storage);
+  if (storage == nullptr) return nullptr;
+  const auto data = field_at<std::uint64_t>(storage, layout.storage_data);
+  const auto size = field_at<std::int64_t>(storage, layout.storage_size);  // negative if symbolic
+  const auto [start, end] = addresses_of(view);
+  if (data == 0 || size < 0 || start < data || end > data + static_cast<std::uint64_t>(size))
+    return nullptr;
+  // Older releases set the low bit while the object does not own the storage.
+  auto* const object = field_at<PyObject*>(storage, layout.storage_object);
+  return (reinterpret_cast<std::uintptr_t>(object) & 1U) == 0 ? object : nullptr;
+}
+
+Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
+  static constinit Kept name;
+  Ref storage = call_method(tensor, name.get([] { return intern("untyped_storage"); }));
+  return torch_storage_holds(storage.get(), tensor, view) ? storage : Ref();
+}
+
+bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view) {
+  if (is_plain_torch_tensor(tensor) && plain_torch_storage(tensor, view) == storage) return true;
+  const auto [start, end] = addresses_of(view);
+  return call_rule("holds", storage, Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
+                   Ref::checked(PyLong_FromUnsignedLongLong(end)).get())
+             .get() == Py_True;
+}
+
+bool torch_has_elements(PyObject* tensor) {
+  return call_rule("has_elements", tensor).get() == Py_True;
+}
+
+std::string torch_refusal(PyObject* tensor) {
+  const Ref reason = call_rule("refusal", tensor);
+  return reason.get() == Py_None ? std::string() : printable(reason.get());
+}
+
+void bump_torch_version(PyObject* tensor) { call_rule("mark_written", tensor); }
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,49 @@
+#include "python/bindings/op_index.h"
+
+#include "core/registry/registry.h"
+#include "fastdispatch/errors.h"
+#include "python/arguments/op_object.h"
+
+namespace fastdispatch::python {
+namespace {
+
+/// Null if there is none.
+Ref find_op(PyObject* name) {
+  Py_ssize_t size = 0;
+  const char* const text = PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, &size) : nullptr;
+  if (text == nullptr) {
+    PyErr_Clear();
+    return {};
+  }
+  const detail::OpPtr op = detail::find_op({text, static_cast<std::size_t>(size)});
+  return op ? Ref::share(as_object(&object_of(*op))) : Ref();
+}
+
+PyObject* subscript(PyObject* self, PyObject* name) noexcept {
+  return entry_point([&] {
+    Ref op = find_op(name);
+    return op ? op : call_method(self, names.missing, name);
+  });
+}
+
+PyObject* get(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count < 1 || count > 2) throw TypeError("get takes a name and an optional default");
+    Ref op = find_op(given[0]);
+    return op ? op : Ref::share(count == 2 ? given[1] : Py_None);
+  });
+}
+
+}  // namespace
+
+void add_op_index(PyObject* module) {
+  static PyMethodDef methods[] = {
+      {"get", function_cast<PyCFunction>(get), METH_FASTCALL,
+       "get($self, name, default=None, /)\n--\n\nReturn the op of that name, or ``default``."},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_methods, methods}, slot(Py_mp_subscript, subscript), {}};
+  add_type(module, {"fastdispatch._core.OpIndex", sizeof(PyObject), 0,
+                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots});
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,88 @@
+#include "python/call/call_report.h"
+
+#include "core/base/text.h"
+#include "core/report/report.h"
+#include "fastdispatch/detail/pin.h"
+#include "fastdispatch/errors.h"
+#include "python/arguments/inspected.h"
+#include "python/call/modes_and_wrappers.h"
+#include "python/call/python_kernel.h"
+#include "python/guards/guard_list.h"
+
+namespace fastdispatch::python {
+namespace {
+
+using detail::concat;
+using detail::Kernel;
+
+/// Such as "blur at demo/ops.py:12", or nothing if the function has no source.
+std::string locate(PyObject* function) { return printable(call(package.locate, function).get()); }
+
+std::vector<detail::Handler> describe_each(const std::vector<Ref>& handlers, bool are_modes) {
+  std::vector<detail::Handler> described;
+  for (const Ref& handler : handlers) {
+    PyObject* const cls = are_modes ? as_object(Py_TYPE(handler.get())) : handler.get();
+    const Ref method = find_attribute(cls, are_modes ? names.dispatch : names.wrapper);
+    const std::string place = method ? locate(method.get()) : "";
+    described.push_back({concat(are_modes ? "the mode " : "the wrapper ",
+                                printable(call(package.class_name, cls).get())),
+                         place.empty() ? "" : place.substr(place.find(" at ")), ""});
+  }
+  return described;
+}
+
+std::vector<detail::Handler> handlers_of(const Kernel& kernel, const BoundCall& call) {
+  if (kernel.role == Kernel::Role::Modes) return describe_each(active_modes(), true);
+  if (kernel.role == Kernel::Role::Wrappers) return describe_each(wrapper_classes(call), false);
+  detail::Handler handler = detail::handler_of(kernel);
+  if (const PythonKernel* const python = as_python(kernel)) {
+    if (const std::string place = locate(python->function.get()); !place.empty())
+      handler.place = ": " + place;
+    if (const Parameter* const missed = python->missed_parameter(call)) {
+      handler.refusal = concat("it lacks the parameter '", printable(missed->name.get()),
+                               "', which is not at its default");
+    }
+  }
+  return {handler};
+}
+
+detail::CallReport report_of(const BoundCall& call, const detail::Chain& chain) {
+  detail::CallReport report{*call.op.impl, chain};
+  report.handlers_of = [&call](const Kernel& kernel) { return handlers_of(kernel, call); };
+  PyObject* const* argument = call.arguments;
+  for (const Parameter& parameter : call.op.parameters->list) {
+    const std::string name = printable(parameter.name.get());
+    for_each_inspected(*argument++, *parameter.type, [&](PyObject* object, Py_ssize_t index) {
+      report.arguments.push_back({index < 0 ? name : concat(name, "[", index, "]"),
+                                  type_name_of(object), own_keys_of(object)});
+    });
+  }
+  return report;
+}
+
+PyObject* explain(PyObject*, PyObject* const* values, Py_ssize_t count,
+                  PyObject* keywords) noexcept {
+  return entry_point([&] {
+    OpObject& op = op_from_python(count != 0 ? values[0] : Py_None);
+    BoundArguments bound(op);
+    bound.bind({values + 1, static_cast<std::size_t>(count - 1), keywords});
+    ThreadState& state = state_for_call();
+    const detail::Pin pin(*op.impl, state);
+    const detail::Chain chain(pin.table(), bound.keys(), state, 0);
+    return make_text(detail::explain(report_of({op, bound.data()}, chain)));
+  });
+}
+
+}  // namespace
+
+void throw_no_kernel(const BoundCall& call, const detail::Chain chain) {
+  throw DispatchError(detail::no_kernel_message(report_of(call, chain)));
+}
+
+void add_explain(PyObject* module) {
+  static PyMethodDef functions[] = {
+      {"explain", function_cast<PyCFunction>(explain), METH_FASTCALL | METH_KEYWORDS, nullptr}, {}};
+  check_status(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace fastdispatch::python

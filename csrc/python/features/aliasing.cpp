@@ -1,0 +1,209 @@
+#include "python/features/aliasing.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "fastdispatch/errors.h"
+#include "python/arguments/op_object.h"
+
+namespace fastdispatch::python {
+namespace {
+
+constinit PyObject* view_of_name = nullptr;
+constinit PyObject* copy_metadata_name = nullptr;
+constinit PyObject* make_name = nullptr;
+
+bool is_list(const Type& type) noexcept {
+  return type.kind == Type::Kind::Optional ? is_list(*type.element) : type.kind == Type::Kind::List;
+}
+
+bool share_an_alias_set(const Argument& first, const Argument& second) {
+  return std::ranges::any_of(first.alias_sets, [&](const std::string& name) {
+    return name != "*" && std::ranges::count(second.alias_sets, name) != 0;
+  });
+}
+
+/// Asks the class, since a wrapper's __getattr__ would offer the hook of its contents.
+bool has_method(PyObject* object, PyObject* name) noexcept {
+  const PyObject* const found = _PyType_Lookup(Py_TYPE(object), name);
+  return found != nullptr && found != Py_None;
+}
+
+/// The op and the arguments, as a wrapper was given them.
+class WrapperCall {
+ public:
+  WrapperCall(const OpObject& op, PyObject* args, PyObject* kwargs)
+      : op_(op), args_(args), kwargs_(kwargs) {
+    const auto given = static_cast<std::size_t>(Py_SIZE(args));
+    if (given > op.parameters->positional) [[unlikely]] {
+      throw TypeError(
+          detail::concat(op.impl->name, "() takes ",
+                         detail::count_of(op.parameters->positional, "positional argument"),
+                         ", but args holds ", given));
+    }
+  }
+
+  Ref correct_one(PyObject* result) const {
+    const AliasedReturn& aliased = op_.aliases->returns.front();
+    return correct(aliased, result, source_of(aliased, result).get());
+  }
+
+  Ref correct_several(PyObject* out) const;
+
+ private:
+  Ref argument(std::size_t index) const;
+  Ref source_of(const AliasedReturn& aliased, PyObject* result) const;
+  Ref correct(const AliasedReturn& aliased, PyObject* result, PyObject* source) const;
+  [[noreturn]] FASTDISPATCH_COLD void refuse(const AliasedReturn& aliased,
+                                             const std::string& why) const;
+
+  const OpObject& op_;
+  PyObject* args_;
+  PyObject* kwargs_;
+};
+
+void WrapperCall::refuse(const AliasedReturn& aliased, const std::string& why) const {
+  throw TypeError(detail::concat("cannot correct return ", aliased.index, " of ", op_.impl->name,
+                                 ", a ", to_string(op_.impl->schema.returns[aliased.index]), ": ",
+                                 why));
+}
+
+Ref WrapperCall::argument(std::size_t index) const {
+  if (Ref given = item_at(args_, static_cast<Py_ssize_t>(index))) return given;
+  const Parameter& parameter = op_.parameters->list[index];
+  if (kwargs_ != Py_None && PyDict_GET_SIZE(kwargs_) != 0) {
+    const int is_given = PyDict_Contains(kwargs_, parameter.name.get());
+    check_status(is_given);
+    if (is_given != 0) return Ref::checked(PyObject_GetItem(kwargs_, parameter.name.get()));
+  }
+  if (parameter.default_value) return parameter.default_value;
+  throw TypeError(detail::concat("neither args nor kwargs holds the argument '",
+                                 printable(parameter.name.get()), "' of ", op_.impl->name));
+}
+
+/// The argument that the result aliases, or None. It makes every check, and calls no hook.
+Ref WrapperCall::source_of(const AliasedReturn& aliased, PyObject* result) const {
+  Ref source = none();
+  bool is_ambiguous = false;
+  for (const std::size_t index : aliased.arguments) {
+    Ref candidate = argument(index);
+    if (candidate.get() == result && (result != Py_None || aliased.arguments.size() == 1))
+      return candidate;
+    if (candidate.get() == Py_None) continue;
+    is_ambiguous |= source.get() != Py_None && source.get() != candidate.get();
+    source = std::move(candidate);
+  }
+  if (!aliased.is_write && result == Py_None) return none();
+  if (is_ambiguous) refuse(aliased, "the schema lets it alias any of several arguments");
+  if (aliased.is_list && !aliased.is_write && !is_list_or_tuple(result))
+    refuse(aliased, detail::concat("expected a list or tuple, not ", type_name_of(result)));
+  return source;
+}
+
+void call_hook(PyObject* self, PyObject* hook, PyObject* other) {
+  if (self != other && other != Py_None && has_method(self, hook)) call_method(self, hook, other);
+}
+
+Ref WrapperCall::correct(const AliasedReturn& aliased, PyObject* result, PyObject* source) const {
+  if (source == result || source == Py_None) return Ref::share(result);
+  if (!aliased.is_write) {
+    if (aliased.is_list || is_exact_sequence(result)) {
+      const Ref views = snapshot(result);
+      for (PyObject* const view : items_of(views.get())) call_hook(view, view_of_name, source);
+    } else {
+      call_hook(result, view_of_name, source);
+    }
+    return Ref::share(result);
+  }
+  if (op_.impl->tags.contains(Tag::inplace_view)) {
+    if (aliased.is_list && is_list_or_tuple(source) && is_list_or_tuple(result)) {
+      for (Py_ssize_t i = 0; const Ref item = item_at(source, i); ++i) {
+        if (const Ref changed = item_at(result, i))
+          call_hook(item.get(), copy_metadata_name, changed.get());
+      }
+    } else {
+      call_hook(source, copy_metadata_name, result);
+    }
+  }
+  return Ref::share(source);
+}
+
+Ref WrapperCall::correct_several(PyObject* out) const {
+  const std::size_t count = op_.impl->schema.returns.size();
+  const Ref held = is_list_or_tuple(out) ? snapshot(out) : Ref();
+  if (!held || items_of(held.get()).size() != count) {
+    throw TypeError(detail::concat(op_.impl->name, " returns a tuple of ", count,
+                                   " values, and this ", type_name_of(out), " is not one"));
+  }
+  const std::span<PyObject* const> results = items_of(held.get());
+
+  // Every check comes before the first hook, so that a refused call changes nothing.
+  std::vector<Ref> corrected(count);
+  for (const AliasedReturn& aliased : op_.aliases->returns)
+    corrected[aliased.index] = source_of(aliased, results[aliased.index]);
+  bool is_changed = false;
+  for (const AliasedReturn& aliased : op_.aliases->returns) {
+    Ref& place = corrected[aliased.index];
+    place = correct(aliased, results[aliased.index], place.get());
+    is_changed |= place.get() != results[aliased.index];
+  }
+  if (!is_changed) return Ref::share(out);
+
+  Ref tuple = build_tuple(
+      count, [&](std::size_t i) { return corrected[i] ? corrected[i] : Ref::share(results[i]); });
+  if (PyList_Check(out)) return Ref::checked(PySequence_List(tuple.get()));
+  const bool is_named_tuple = has_method(out, make_name);
+  return is_named_tuple ? call_method(out, make_name, tuple.get()) : tuple;
+}
+
+PyObject* return_and_correct_aliasing(PyObject*, PyObject* const* given,
+                                      Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count != 4 || !is_list_or_tuple(given[1]) ||
+        (!PyDict_Check(given[2]) && given[2] != Py_None)) {
+      throw TypeError(
+          "return_and_correct_aliasing takes an op, a tuple of arguments, a dict of keywords and "
+          "the results");
+    }
+    const OpObject& op = op_from_python(given[0]);
+    PyObject* const out = given[3];
+    if (op.aliases->returns.empty() || out == Py_NotImplemented) return Ref::share(out);
+    const WrapperCall call(op, given[1], given[2]);
+    return op.impl->schema.returns.size() == 1 ? call.correct_one(out) : call.correct_several(out);
+  });
+}
+
+}  // namespace
+
+AliasMap::AliasMap(const Schema& schema) {
+  for (std::size_t index = 0; index < schema.returns.size(); ++index) {
+    const Argument& result = schema.returns[index];
+    AliasedReturn aliased{index, {}, result.is_write, is_list(result.type)};
+    for (std::size_t i = 0; i < schema.arguments.size(); ++i) {
+      const Argument& argument = schema.arguments[i];
+      // A written return is replaced by its argument, and a list cannot stand for one tensor.
+      const bool fits = result.is_write ? is_list(argument.type) == aliased.is_list
+                                        : detail::has_keys(result.type);
+      if (fits && share_an_alias_set(result, argument)) aliased.arguments.push_back(i);
+    }
+    if (!aliased.arguments.empty()) returns.push_back(std::move(aliased));
+  }
+}
+
+void add_aliasing(PyObject* module) {
+  view_of_name = intern("__fastdispatch_view_of__").release();
+  copy_metadata_name = intern("__fastdispatch_copy_metadata__").release();
+  make_name = intern("_make").release();
+  static PyMethodDef functions[] = {
+      {"return_and_correct_aliasing", function_cast<PyCFunction>(return_and_correct_aliasing),
+       METH_FASTCALL,
+       "return_and_correct_aliasing(op, args, kwargs, out, /)\n--\n\n"
+       "Return a wrapper's results, made to obey the alias marks of the op's schema.\n\n"
+       "A written return becomes the caller's own argument, unless that is ``None``. A view gets\n"
+       "``view.__fastdispatch_view_of__(argument)``. Under the tag ``inplace_view`` the argument\n"
+       "gets ``argument.__fastdispatch_copy_metadata__(result)``. A class may lack either hook."},
+      {}};
+  check_status(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace fastdispatch::python

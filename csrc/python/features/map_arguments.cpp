@@ -1,0 +1,102 @@
+#include "python/features/map_arguments.h"
+
+#include "core/base/text.h"
+#include "fastdispatch/errors.h"
+#include "python/arguments/op_object.h"
+
+namespace fastdispatch::python {
+namespace {
+
+/// A list for a list, and else a tuple.
+template <class Map>
+Ref map_items(PyObject* sequence, const Map& map) {
+  const Ref before = snapshot(sequence);
+  const std::span<PyObject* const> items = items_of(before.get());
+  Ref after = build_tuple(items.size(), [&](std::size_t i) { return map(items[i], i); });
+  return PyList_Check(sequence) ? Ref::checked(PySequence_List(after.get())) : after;
+}
+
+Ref map_object(PyObject* fn, PyObject* value) {
+  return value == Py_None ? none() : call(fn, value);
+}
+
+Ref map_value(PyObject* fn, PyObject* value, const Type& type) {
+  if (!detail::has_keys(type)) return Ref::share(value);
+  if (type.kind == Type::Kind::Tensor) {
+    if (!is_exact_sequence(value)) return map_object(fn, value);
+    return map_items(value, [&](PyObject* item, std::size_t) { return map_object(fn, item); });
+  }
+  if (type.kind == Type::Kind::Optional || !is_list_or_tuple(value))
+    return map_value(fn, value, *type.element);
+  return map_items(value,
+                   [&](PyObject* item, std::size_t) { return map_value(fn, item, *type.element); });
+}
+
+Ref map_positional(const OpObject& op, PyObject* fn, PyObject* args) {
+  const Parameters& parameters = *op.parameters;
+  const Ref held = snapshot(args);
+  if (items_of(held.get()).size() > parameters.positional &&
+      parameters.var_args == parameters.count) {
+    throw TypeError(detail::concat(op.impl->name, "() takes ",
+                                   detail::count_of(parameters.positional, "positional argument"),
+                                   ", but args holds ", items_of(held.get()).size()));
+  }
+  return map_items(held.get(), [&](PyObject* item, std::size_t i) {
+    if (i < parameters.positional) return map_value(fn, item, *parameters.list[i].type);
+    const Type& extras = *parameters.list[parameters.var_args].type;
+    return extras.element ? map_value(fn, item, *extras.element) : Ref::share(item);
+  });
+}
+
+Ref map_keywords(const OpObject& op, PyObject* fn, PyObject* kwargs) {
+  Ref mapped = Ref::checked(PyDict_New());
+  if (PyDict_GET_SIZE(kwargs) == 0) return mapped;
+  const Ref pairs = Ref::checked(PyDict_Items(kwargs));
+  for (Py_ssize_t i = 0; const Ref pair = item_at(pairs.get(), i); ++i) {
+    PyObject* const name = PyTuple_GET_ITEM(pair.get(), 0);
+    std::size_t index = op.parameters->find(name);
+    if (index == op.parameters->count) index = op.parameters->var_kwargs;
+    if (index == op.parameters->count) {
+      throw TypeError(detail::concat(op.impl->name, "() has no parameter ",
+                                     printable(Ref::checked(PyObject_Repr(name)).get())));
+    }
+    const Ref value =
+        map_value(fn, PyTuple_GET_ITEM(pair.get(), 1), *op.parameters->list[index].type);
+    check_status(PyDict_SetItem(mapped.get(), name, value.get()));
+  }
+  return mapped;
+}
+
+}  // namespace
+
+PyObject* map_arguments(PyObject* op, PyObject* const* given, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count != 3 || !is_list_or_tuple(given[1]) || !PyDict_Check(given[2]))
+      throw TypeError(
+          "map_arguments takes a function, a tuple of arguments and a dict of keywords");
+    const Ref args = map_positional(as_op(op), given[0], given[1]);
+    const Ref kwargs = map_keywords(as_op(op), given[0], given[2]);
+    return Ref::checked(PyTuple_Pack(2, args.get(), kwargs.get()));
+  });
+}
+
+PyObject* map_results(PyObject* op, PyObject* const* given, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count != 2) throw TypeError("map_results takes a function and the results");
+    const OpImpl& impl = *as_op(op).impl;
+    const std::vector<Argument>& returns = impl.schema.returns;
+    PyObject* const out = given[1];
+    if (returns.empty() || out == Py_NotImplemented) return Ref::share(out);
+    if (returns.size() == 1) return map_value(given[0], out, returns[0].type);
+    const Ref results = is_list_or_tuple(out) ? snapshot(out) : Ref();
+    if (!results || items_of(results.get()).size() != returns.size()) {
+      throw TypeError(detail::concat(impl.name, " returns a tuple of ", returns.size(),
+                                     " values, and this ", type_name_of(out), " is not one"));
+    }
+    return map_items(results.get(), [&](PyObject* item, std::size_t i) {
+      return map_value(given[0], item, returns[i].type);
+    });
+  });
+}
+
+}  // namespace fastdispatch::python

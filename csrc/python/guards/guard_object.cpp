@@ -1,0 +1,98 @@
+#include "python/guards/guard_object.h"
+
+#include "core/base/text.h"
+#include "python/guards/guard_list.h"
+
+namespace fastdispatch::python {
+namespace {
+
+struct GuardObject {
+  PyObject ob_base;
+  Effect effect;
+};
+
+constinit PyTypeObject* guard_type = nullptr;
+
+const Effect& effect_of(PyObject* self) noexcept {
+  return reinterpret_cast<GuardObject*>(self)->effect;
+}
+
+Ref make_guard(const Effect& effect) {
+  Ref guard = Ref::checked(as_object(PyObject_New(GuardObject, guard_type)));
+  reinterpret_cast<GuardObject*>(guard.get())->effect = effect;
+  return guard;
+}
+
+Word word_from(PyObject* const* keys, Py_ssize_t count) {
+  return detail::word_of(key_set_from_python({keys, static_cast<std::size_t>(count)}));
+}
+
+PyObject* include(PyObject*, PyObject* const* keys, Py_ssize_t count) noexcept {
+  return entry_point([&] { return make_guard({.included = word_from(keys, count)}); });
+}
+
+PyObject* exclude(PyObject*, PyObject* const* layers, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    const Word word = word_from(layers, count);
+    if ((word & detail::kBackendMask) != 0) detail::throw_not_a_layer(word, "exclude");
+    return make_guard({.excluded = word});
+  });
+}
+
+PyObject* enter_guard(PyObject* self, PyObject*) noexcept {
+  return entry_point([&] {
+    enter(self, effect_of(self));
+    return Ref::share(self);
+  });
+}
+
+PyObject* leave_guard(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+  return entry_point([&] {
+    leave(self);
+    return none();
+  });
+}
+
+PyObject* decorate(PyObject* self, PyObject* args, PyObject* kwargs) noexcept {
+  const Ref bound = Ref::steal(PyMethod_New(package.decorate, self));
+  return bound ? PyObject_Call(bound.get(), args, kwargs) : nullptr;
+}
+
+PyObject* repr_guard(PyObject* self) noexcept {
+  return entry_point([&] {
+    const Effect& effect = effect_of(self);
+    std::vector<std::string> keys;
+    for (const Key key : detail::key_set_of(effect.included | effect.excluded).keys())
+      keys.push_back(detail::in_quotes(key.name()));
+    return make_text(
+        detail::concat(effect.excluded != 0 ? "exclude(" : "include(", detail::join(keys), ")"));
+  });
+}
+
+}  // namespace
+
+void add_guards(PyObject* module) {
+  static PyMethodDef methods[] = {
+      {"__enter__", function_cast<PyCFunction>(enter_guard), METH_NOARGS, nullptr},
+      {"__exit__", function_cast<PyCFunction>(leave_guard), METH_FASTCALL, nullptr},
+      {}};
+  PyType_Slot slots[] = {
+      {Py_tp_methods, methods}, slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard), {}};
+  guard_type = as_type(
+      add_type(module, {"fastdispatch._core.Guard", sizeof(GuardObject), 0, kFinalType, slots})
+          .release());
+
+  static PyMethodDef functions[] = {
+      {"include", function_cast<PyCFunction>(include), METH_FASTCALL,
+       "include(*keys)\n--\n\n"
+       "Return a guard that turns layers on, and sets the backend of calls that have none.\n\n"
+       "A guard is a context manager, and a decorator for functions, generators and coroutines.\n"
+       "It can be reused, nested and shared by threads."},
+      {"exclude", function_cast<PyCFunction>(exclude), METH_FASTCALL,
+       "exclude(*layers)\n--\n\n"
+       "Return a guard that turns layers off, whatever turned them on."},
+      {}};
+  check_status(PyModule_AddFunctions(module, functions));
+}
+
+}  // namespace fastdispatch::python
