@@ -5,8 +5,15 @@ import os as _os
 import typing as _typing
 from importlib import import_module as _import_module
 
-from . import _classes, _core, _decorate, _origin, _tags
-from ._classes import backend, backend_of, keys_of
+from . import _core
+from ._base import backends as _backends
+from ._base import guard_decorator as _guard_decorator
+from ._base import origin as _origin
+from ._base import tags as _tags
+from ._base.backends import backend, backend_of, keys_of
+from ._base.keys import Key, KeySet, key, layer
+from ._base.symbolic import SymBool, SymInt
+from ._base.tags import Tag
 from ._core import (
     Argument,
     DispatchError,
@@ -19,29 +26,26 @@ from ._core import (
     parse_schema,
     return_and_correct_aliasing,
 )
-from ._function_op import op
-from ._keys import Key, KeySet, key, layer
-from ._mode import Mode
-from ._op import Op
-from ._registration import Registration, fallback
-from ._registry import define, load_library, ops
-from ._scope import resolution_callback
+from ._from_function.decorator import op
+from ._from_function.scope import resolution_callback
+from ._ops.mode import Mode
+from ._ops.op import Op
+from ._ops.registration import Registration, fallback
+from ._ops.registry import define, load_library, ops
 from ._state import capture_state, disable, enable, local_keys
-from ._symbolic import SymBool, SymInt
-from ._tags import Tag
 
 # Imported on first use, so that importing the package stays quick.
 _LAZY = {
     "Graph": "._trace.graph",
     "GuardError": "._trace.steps",
     "Node": "._trace.steps",
-    "load_plugins": "._plugins",
+    "load_plugins": "._ops.plugins",
     "profile": "._profile",
     "trace": "._trace.tracer",
 }
 
 if _typing.TYPE_CHECKING:
-    from ._plugins import load_plugins
+    from ._ops.plugins import load_plugins
     from ._profile import profile
     from ._trace.graph import Graph
     from ._trace.steps import GuardError, Node
@@ -108,12 +112,12 @@ _core.connect(
     tag_class=Tag,
     tag_set_class=_tags.TagSet,
     op_class=Op,
-    class_name=_classes.class_name,
+    class_name=_backends.class_name,
     locate=_origin.locate,
-    classify=_classes.classify,
-    decorate=_decorate.decorate,
-    from_dlpack=_classes.from_dlpack,
-    importers=_classes.importers,
+    classify=_backends.classify,
+    decorate=_guard_decorator.decorate,
+    from_dlpack=_backends.from_dlpack,
+    importers=_backends.importers,
 )
 _tags.add_standard_tags()
 _atexit.register(_core.begin_exit)

@@ -1,11 +1,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, TypeVar, final
 
-from ._keys import Key, KeySet
-from ._mode import Mode
-from ._op import Op
-from ._origin import Origin
-from ._tags import Tag, TagSet
+from ._base.keys import Key, KeySet
+from ._base.origin import Origin
+from ._base.tags import Tag, TagSet
+from ._ops.mode import Mode
+from ._ops.op import Op
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Keys: TypeAlias = tuple[Key | KeySet | str, ...]

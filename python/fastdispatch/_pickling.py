@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from . import _core
 
 if TYPE_CHECKING:
-    from ._keys import Key, KeySet
-    from ._mode import Mode
-    from ._op import Op
-    from ._snapshot import Snapshot
+    from ._base.keys import Key, KeySet
+    from ._ops.mode import Mode
+    from ._ops.op import Op
     from ._state import State
+    from ._workers.kernel_manifest import Snapshot
 
 
 def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
@@ -26,7 +26,7 @@ def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
 
 def load_source(source: str) -> None:
     """Import a module by its name, or load a kernel library by its path."""
-    from ._registry import load_library
+    from ._ops.registry import load_library
 
     if os.path.isabs(source):  # noqa: PTH117 - pathlib is slow to import
         load_library(source)
@@ -39,7 +39,7 @@ def load_op(name: str, module: str, made_by: str | None = None) -> Op[..., Any]:
 
     ``made_by`` is the module that applied `op`, if the function is another's.
     """
-    from ._registry import ops
+    from ._ops.registry import ops
 
     if name not in ops:
         load_source(module)
@@ -64,7 +64,7 @@ def load_checked_state(
     included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], snapshot: Snapshot
 ) -> State:
     """Load the sender's kernels, and return a state that refuses to run others."""
-    from ._snapshot import KernelCheck
+    from ._workers.kernel_manifest import KernelCheck
 
     snapshot.load()
     return load_state(included, excluded, (*modes, KernelCheck(snapshot)))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Self, final
 
 from . import _core
-from ._keys import Key, layer
+from ._base.keys import Key, layer
 
 _EVENTS_AT_A_TIME = 4096
 _OUTCOMES = ("returned", "declined", "raised")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Self, final
 
 from . import _core, _pickling
-from ._keys import Key, KeySet
-from ._mode import Mode
+from ._base.keys import Key, KeySet
+from ._ops.mode import Mode
 
 
 class LocalKeys(NamedTuple):
@@ -49,7 +49,7 @@ class State:
 
 
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
-    from ._snapshot import Snapshot
+    from ._workers.kernel_manifest import Snapshot
 
     included = state._included_or_enabled()
     return _pickling.load_checked_state, (included, state._excluded, state._modes, Snapshot())

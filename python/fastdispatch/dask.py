@@ -6,12 +6,12 @@ import operator
 from typing import Any
 
 from . import _core
-from ._block_call import BlockCall, Call, Slot
-from ._bound import by_parameter, inspected, leaves
-from ._op import Op
-from ._optional import require
-from ._registration import Registration, fallback
-from ._tags import Tag
+from ._base.optional import require
+from ._base.tags import Tag
+from ._interop.dask.block_task import BlockCall, Call, Slot
+from ._ops.arguments import by_parameter, inspected, leaves
+from ._ops.op import Op
+from ._ops.registration import Registration, fallback
 
 __all__ = ["install"]
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _core
-from ._bound import by_parameter, leaves
-from ._op import Op
-from ._reading import Contents, copy_of, difference_of, is_a, is_array, share_memory
-from ._symbolic import SymBool, SymFloat, SymInt
+from ._base.symbolic import SymBool, SymFloat, SymInt
+from ._opcheck.arrays import Contents, copy_of, difference_of, is_a, is_array, share_memory
+from ._ops.arguments import by_parameter, leaves
+from ._ops.op import Op
 
 __all__ = ["opcheck"]
 

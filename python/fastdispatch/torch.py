@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from ._bridge_op import define_in_torch, tensors_in
-from ._bridge_schema import FRESH, BridgeSchema
-from ._op import Op
-from ._optional import require
+from ._base.optional import require
+from ._interop.torch.bridge_op import define_in_torch, tensors_in
+from ._interop.torch.bridge_schema import FRESH, BridgeSchema
+from ._ops.op import Op
 
 __all__ = ["bridge"]
 

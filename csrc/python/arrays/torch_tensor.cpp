@@ -28,8 +28,9 @@ constinit FASTDISPATCH_GUARDED_BY_GIL Layout layout{};
 template <class... Objects>
 Ref call_rule(const char* name, Objects... arguments) {
   static constinit Kept module;
-  return call_method(module.get([] { return import_module("fastdispatch._torch"); }),
-                     intern(name).get(), arguments...);
+  return call_method(
+      module.get([] { return import_module("fastdispatch._interop.torch.tensor_checks"); }),
+      intern(name).get(), arguments...);
 }
 
 FASTDISPATCH_COLD void find_layout() {

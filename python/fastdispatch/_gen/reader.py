@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from .._base.tags import check_spelling
 from .._core import Schema, SchemaError, parse_schema
-from .._tags import check_spelling
 from . import names
 from .document import Node, annotation_hint, load
 from .model import Entry, Kernel

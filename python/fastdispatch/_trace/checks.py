@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._registry import define
+from .._ops.registry import define
 from .stack_traces import format_frames
 from .stand_ins import plain
 from .steps import Aspect, Check, GuardError

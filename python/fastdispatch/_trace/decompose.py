@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import _core
-from .._kernel_signature import parameters_taken
-from .._kernels import kernels_of
+from .._ops.kernel_signature import parameters_taken
+from .._ops.kernels import kernels_of
 from .effects import NUMBERS, effects_of
 from .program import Program, nodes_in, results_of
 from .rewriter import Rewriter, fingerprint, is_scalar
@@ -19,7 +19,7 @@ from .tracer import Tracer
 from .trees import is_branch, leaves, leaves_as_in, map_leaves
 
 if TYPE_CHECKING:
-    from .._op import Op
+    from .._ops.op import Op
 
 
 class _UntraceableError(Exception):

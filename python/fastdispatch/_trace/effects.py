@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _core
 
 if TYPE_CHECKING:
-    from .._op import Op
+    from .._ops.op import Op
     from .steps import Node
 
 NUMBERS = {"bool": bool, "SymBool": bool, "int": int, "SymInt": int, "float": float}

@@ -14,7 +14,7 @@ from .steps import Node
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._op import Op
+    from .._ops.op import Op
 
 
 @final

@@ -11,11 +11,11 @@ from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._symbolic import SymBool, SymFloat, SymInt
+from .._base.symbolic import SymBool, SymFloat, SymInt
 from .steps import Value
 
 if TYPE_CHECKING:
-    from .._op import Op
+    from .._ops.op import Op
     from .steps import Aspect
     from .tracer import Tracer
 

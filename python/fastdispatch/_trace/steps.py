@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 from .stack_traces import Frames, format_frames
 
 if TYPE_CHECKING:
-    from .._keys import KeySet
-    from .._op import Op
+    from .._base.keys import KeySet
+    from .._ops.op import Op
 
 
 class GuardError(ValueError):

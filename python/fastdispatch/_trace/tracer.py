@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._mode import Mode
+from .._ops.mode import Mode
 from .checks import key_of, read
 from .effects import effects_of
 from .graph import Graph
@@ -22,7 +22,7 @@ from .trees import check_size, is_branch, leaves, leaves_as_in, map_leaves
 if TYPE_CHECKING:
     from types import FrameType
 
-    from .._op import Op
+    from .._ops.op import Op
 
 
 class Tracer(Mode):

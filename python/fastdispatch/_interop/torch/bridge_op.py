@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ._bridge_schema import FRESH, BridgeSchema
-from ._op import Op
-from ._optional import require
+from ..._base.optional import require
+from ..._ops.op import Op
+from .bridge_schema import FRESH, BridgeSchema
 
 torch: Any = require("torch", "torch")
 

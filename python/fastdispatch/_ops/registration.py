@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, final, overload
 
-from . import _core
-from ._kernel_signature import check_fallback
-from ._lazy_kernel import lazy_kernel
-from ._loading import note
-from ._origin import origin_of
+from .. import _core
+from .._base.origin import origin_of
+from .._base.registration_log import note
+from .kernel_signature import check_fallback
+from .lazy_kernel import lazy_kernel
 
 if TYPE_CHECKING:
-    from ._keys import Key
+    from .._base.keys import Key
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

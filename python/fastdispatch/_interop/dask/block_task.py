@@ -7,12 +7,12 @@ import pickle
 import uuid
 from typing import Any
 
-from . import _core
-from ._op import Op
-from ._optional import require
-from ._registry import ops
-from ._snapshot import KernelCheck, Snapshot
-from ._state import State, capture_state
+from ... import _core
+from ..._base.optional import require
+from ..._ops.op import Op
+from ..._ops.registry import ops
+from ..._state import State, capture_state
+from ..._workers.kernel_manifest import KernelCheck, Snapshot
 
 
 class Slot:

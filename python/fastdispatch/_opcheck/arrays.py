@@ -6,9 +6,9 @@ import copy
 import sys
 from typing import Any
 
-from . import _core
-from ._classes import class_name
-from ._optional import require
+from .. import _core
+from .._base.backends import class_name
+from .._base.optional import require
 
 
 def _numpy() -> Any:

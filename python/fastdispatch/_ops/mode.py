@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _core
+from .. import _core
 
 if TYPE_CHECKING:
-    from ._op import Op
+    from .op import Op
 
 
 class Mode:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from typing import Any, ParamSpec, TypeVar, overload
 
-from . import _core
-from ._loading import note
-from ._op import Op
-from ._origin import origin_of
-from ._shape import Shape
-from ._tags import Tag, tag_bits
+from .. import _core
+from .._base.origin import origin_of
+from .._base.parameter_layout import Shape
+from .._base.registration_log import note
+from .._base.tags import Tag, tag_bits
+from .._ops.op import Op
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,7 +59,7 @@ def op(
     if not callable(fn):
         hint = "; give a name as name=" if isinstance(fn, str) else ""
         raise TypeError(f"fd.op takes a function, not {type(fn).__name__}{hint}")
-    from ._function_schema import FunctionSchema  # it imports inspect, which is slow
+    from .function_schema import FunctionSchema  # it imports inspect, which is slow
 
     function = FunctionSchema(fn, name, sys._getframe(1))
     shape = Shape.of_signature(function.signature)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from inspect import Signature
 
-    from ._core import Schema
+    from .._core import Schema
 
 _CO_VARARGS = 0x04
 _CO_VARKEYWORDS = 0x08

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
-from . import _core
-from ._keys import Key, KeySet, check_settings
-from ._symbolic import SymBool, SymFloat, SymInt
+from .. import _core
+from .keys import Key, KeySet, check_settings
+from .symbolic import SymBool, SymFloat, SymInt
 
 # Subclasses of these hold masks and units, which a kernel for plain arrays would drop.
 _CLAIMED_EXACTLY = ("numpy.ndarray", "numpy.memmap")

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from ._core import RegistrationError
-from ._shape import Shape
+from .._base.parameter_layout import Shape
+from .._core import RegistrationError
 
 _EVERYTHING = Shape((), (), frozenset(), var_args=True, var_kwargs=True)
 

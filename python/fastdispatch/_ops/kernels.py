@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _core
-from ._loading import Mark
+from .. import _core
+from .._base.registration_log import Mark
 
 if TYPE_CHECKING:
-    from ._keys import Key
-    from ._op import Op
+    from .._base.keys import Key
+    from .op import Op
 
 
 class Kernel(NamedTuple):

@@ -10,8 +10,8 @@ import inspect
 import re
 from typing import Any
 
-from . import _core
-from ._op import Op
+from ... import _core
+from ..._ops.op import Op
 
 _TENSORS = ("Tensor", "Tensor?", "Tensor[]")
 _OTHERS = re.compile(

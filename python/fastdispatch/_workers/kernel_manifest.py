@@ -6,13 +6,14 @@ import contextlib
 import threading
 from typing import Any, NamedTuple
 
-from . import _classes, _core
-from ._bound import inspected
-from ._kernels import kernels_of
-from ._mode import Mode
-from ._op import Op
-from ._pickling import load_source
-from ._registry import ops
+from .. import _core
+from .._base import backends
+from .._ops.arguments import inspected
+from .._ops.kernels import kernels_of
+from .._ops.mode import Mode
+from .._ops.op import Op
+from .._ops.registry import ops
+from .._pickling import load_source
 
 _loading = threading.RLock()
 
@@ -51,9 +52,9 @@ def _describe(op: Op[..., Any]) -> tuple[tuple[_Kernel, ...], list[str]]:
 def _named_claims() -> list[tuple[str, int, str]]:
     """Return each backend and its priority, with a class of it that can be found by name."""
     claims = []
-    for claim, backend in tuple(_classes._claims):
-        name = claim if isinstance(claim, str) else _classes.class_name(claim)
-        if isinstance(claim, str) or _classes._resolve(name) is claim:
+    for claim, backend in tuple(backends._claims):
+        name = claim if isinstance(claim, str) else backends.class_name(claim)
+        if isinstance(claim, str) or backends._resolve(name) is claim:
             claims.append((backend, _core.key(backend).priority, name))
     return claims
 
@@ -81,7 +82,7 @@ class Snapshot:
             for backend, priority, name in self.claims:
                 # A backend that this process has set up otherwise stays as it is.
                 with contextlib.suppress(_core.RegistrationError):
-                    _classes.backend(backend, name, priority)
+                    backends.backend(backend, name, priority)
 
     def difference(self, name: str, wanted: list[_Kernel], found: list[_Kernel]) -> str:
         """Say how this process differs from the caller, and what to do."""

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from . import _core
-from ._kernels import Kernel, kernels_of
-from ._op import Op
-from ._plugins import plugin_of
-from ._registry import ops
+from .. import _core
+from .kernels import Kernel, kernels_of
+from .op import Op
+from .plugins import plugin_of
+from .registry import ops
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -17,18 +17,18 @@ from typing import (
     overload,
 )
 
-from . import _core, _pickling
-from ._kernel_signature import parameters_taken
-from ._lazy_kernel import lazy_kernel
-from ._loading import note
-from ._origin import origin_of
-from ._registration import Function, Registration, now_or_as_decorator
-from ._shape import Shape
+from .. import _core, _pickling
+from .._base.origin import origin_of
+from .._base.parameter_layout import Shape
+from .._base.registration_log import note
+from .kernel_signature import parameters_taken
+from .lazy_kernel import lazy_kernel
+from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
     from inspect import Signature
 
-    from ._keys import Key
+    from .._base.keys import Key
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -43,7 +43,7 @@ class _LazySignature:
     """Keeps ``inspect`` out of the import, and leaves the class's own signature alone."""
 
     def __get__(self, op: Op[..., Any] | None, owner: type) -> Signature | None:
-        from ._signature import signature_of
+        from .signature import signature_of
 
         return None if op is None else signature_of(op.schema)
 
@@ -146,7 +146,7 @@ class Op(_core.OpBase, Generic[P, R]):
 
     def table(self) -> str:
         """List the op's kernels and the fallbacks that serve it, with their files and lines."""
-        from ._tables import table_of_op
+        from .tables import table_of_op
 
         return table_of_op(self)
 

@@ -7,11 +7,11 @@ import sys
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn
 
-from . import _core
-from ._loading import loading, note
-from ._op import Op
-from ._origin import is_in_function, origin_of
-from ._tags import Tag, tag_bits
+from .. import _core
+from .._base.origin import is_in_function, origin_of
+from .._base.registration_log import loading, note
+from .._base.tags import Tag, tag_bits
+from .op import Op
 
 
 class _Ops(_core.OpIndex, Mapping[str, Op[..., Any]]):
@@ -77,7 +77,7 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
 
 def _cpp_origins() -> set[tuple[str, str, int]]:
-    from ._kernels import kernels_of
+    from .kernels import kernels_of
 
     return {
         (each.module, each.file, each.line)

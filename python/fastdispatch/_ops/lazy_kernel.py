@@ -7,11 +7,11 @@ from functools import partial, reduce
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import _core
-from ._kernel_signature import parameters_taken
+from .. import _core
+from .kernel_signature import parameters_taken
 
 if TYPE_CHECKING:
-    from ._op import Op
+    from .op import Op
 
 
 def lazy_kernel(path: str, slot: str, op: Op[..., Any] | None = None) -> Callable[..., Any]:

@@ -11,9 +11,9 @@ from inspect import Parameter, Signature
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from . import _core
-from ._annotations import ANY, TENSOR, TENSORS, SchemaType, annotations_of, enclosing_frames
-from ._origin import Origin, is_in_function, origin_of, owner_name
+from .. import _core
+from .._base.origin import Origin, is_in_function, origin_of, owner_name
+from .annotations import ANY, TENSOR, TENSORS, SchemaType, annotations_of, enclosing_frames
 
 
 class FunctionSchema:

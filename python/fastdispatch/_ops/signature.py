@@ -2,7 +2,7 @@
 
 from inspect import Parameter, Signature
 
-from . import _core
+from .. import _core
 
 
 class _SchemaParameter(Parameter):

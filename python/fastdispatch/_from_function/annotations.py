@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from types import FrameType, FunctionType, NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, NamedTuple, Union, get_args, get_origin
 
-from ._scope import Scope, locals_of
-from ._symbolic import SymBool, SymInt
+from .._base.symbolic import SymBool, SymInt
+from .scope import Scope, locals_of
 
 # The classes whose instances fit each scalar type.
 _SCALARS: dict[str, tuple[type, ...]] = {

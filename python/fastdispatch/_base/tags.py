@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, final
 
-from . import _core
+from .. import _core
 
 _STANDARD = ("pointwise", "inplace_view", "view_copy", "nondeterministic")
 _interned: dict[str, Tag] = {}

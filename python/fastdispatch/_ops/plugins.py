@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from ._loading import Mark, loading
+from .._base.registration_log import Mark, loading
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

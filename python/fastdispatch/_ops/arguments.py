@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ._core import Argument
-from ._op import Op
+from .._core import Argument
+from .op import Op
 
 
 def by_parameter(

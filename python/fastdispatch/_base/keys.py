@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import final
 
-from . import _core, _pickling
+from .. import _core, _pickling
 
 
 @final

@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
-from . import _core
+from .. import _core
 
 
 class _Resumable:

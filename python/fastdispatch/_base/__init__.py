@@ -1,0 +1,1 @@
+"""Keys, tags and backends, and the helpers that need no op."""

@@ -1,0 +1,1 @@
+"""Making an op from a Python function and its annotations."""

@@ -1,0 +1,1 @@
+"""One folder for each framework. None is imported until it is needed."""

@@ -1,0 +1,1 @@
+"""The tasks that Dask runs for an op."""

@@ -1,0 +1,1 @@
+"""Checks of torch's tensors, and the bridge to its custom ops."""

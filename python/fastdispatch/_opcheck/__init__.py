@@ -1,0 +1,1 @@
+"""What `fastdispatch.testing.opcheck` is built from."""

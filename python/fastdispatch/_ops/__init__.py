@@ -1,0 +1,1 @@
+"""Ops, their kernels and modes, and the registry that holds them."""

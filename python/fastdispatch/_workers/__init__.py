@@ -1,0 +1,1 @@
+"""What another process needs to run a call as its caller would."""
