@@ -14,7 +14,7 @@ import pytest
 
 scipy_fft = pytest.importorskip("scipy.fft")
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "scipy_fft"
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "scipy_fft"
 NAMES = [f"{kind}fft{rank}" for kind in ("", "i", "r", "ir", "h", "ih") for rank in ("", "2", "n")]
 X = np.random.default_rng(0).normal(size=(3, 4, 6))
 

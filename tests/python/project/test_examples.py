@@ -12,7 +12,7 @@ import pytest
 datasets = pytest.importorskip("sklearn.datasets")
 neighbors = pytest.importorskip("sklearn.neighbors")
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 DIGITS = EXAMPLES / "digits_knn"
 AUTOGRAD = EXAMPLES / "autograd"
 TRACING = EXAMPLES / "tracing"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+PROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("module", ["fastdispatch", "fastdispatch.testing"])

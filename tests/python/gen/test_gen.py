@@ -203,7 +203,7 @@ def test_the_python_module_passes_mypy_and_types_its_callers(gen, out):
         "wrong: int = ops.route(0)\n"
         "ops.scale(0, 'wrong')\n"
     )
-    env = os.environ | {"MYPYPATH": str(Path(__file__).resolve().parents[2] / "python")}
+    env = os.environ | {"MYPYPATH": str(Path(__file__).resolve().parents[3] / "python")}
     command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "use.py"]
     done = subprocess.run(command, cwd=out, env=env, capture_output=True, text=True, check=False)
     places = [line.partition(": ")[0] for line in done.stdout.splitlines()]

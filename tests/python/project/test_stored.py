@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 pytestmark = pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda path: path.name)
 
 
