@@ -24,7 +24,7 @@ autodoc_mock_imports = ["dask", "distributed", "torch"]
 def unlink_sources(app: Sphinx, page: document) -> None:
     """Show a link into the source tree as text. One that leads nowhere is left to fail."""
     # The front page is the README, whose links start one folder up.
-    base = DOCS.parent if app.env.docname == "index" else DOCS
+    base = DOCS.parent if app.env.docname == "index" else (DOCS / app.env.docname).parent
     for link in list(page.findall(pending_xref)):
         target = (base / link["reftarget"]).resolve()
         if link["reftype"] == "myst" and target.exists() and not target.is_relative_to(DOCS):

@@ -103,7 +103,7 @@ function(read_fenced_blocks page language result)
 endfunction()
 
 # The manual's examples are one program, which must print what the manual says.
-set(manual ${PROJECT_SOURCE_DIR}/docs/cpp.md)
+set(manual ${PROJECT_SOURCE_DIR}/docs/reference/cpp.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
 read_fenced_blocks(${manual} cpp program)
 read_fenced_blocks(${manual} text output)

@@ -263,7 +263,7 @@ def model_wrappers(arguments):
 
 
 def model_chain(case, arguments):
-    """The labels of a call's steps, by the rules of docs/dispatch.md."""
+    """The labels of a call's steps, by the rules of docs/reference/dispatch.md."""
     backend = model_backend(case, arguments)
     layers = {layer for each in arguments for layer in each.layers} | case.enabled | {*case.guards}
     layers -= {layer for layer, guard in case.guards.items() if guard == "exclude"}

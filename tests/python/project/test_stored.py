@@ -1,7 +1,7 @@
 """What users stored with a release opens in every later one.
 
-Each folder of stored/ was written by the release that it is named for. Never edit a file there: when
-a format changes, add a folder.
+Each folder of stored/ was written by the release that it is named for. Never edit a file there:
+when a format changes, add a folder.
 """
 
 import textwrap

@@ -1,4 +1,4 @@
-"""Past each limit of docs/limits.md the refusal is clear, and needs little time and memory."""
+"""Past each limit of docs/reference/limits.md the refusal is clear, in little time and memory."""
 
 import os
 import re
