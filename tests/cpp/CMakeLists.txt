@@ -38,6 +38,8 @@ add_test_program(allocation_test allocation_test.cpp)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/allocation_test\\.cpp$")
 add_test_program(core_test ${test_sources})
+# As one file, GoogleTest's templates are compiled once. So no two tests' helpers may share a name.
+set_target_properties(core_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(linked SHARED libraries/linked.cpp)
 target_link_libraries(linked PRIVATE fastdispatch)

@@ -15,7 +15,7 @@ namespace fd = fastdispatch;
 
 namespace {
 
-using Kind = fd::Type::Kind;
+using TypeKind = fd::Type::Kind;
 
 std::string error_of(std::string_view text) {
   try {
@@ -44,19 +44,19 @@ TEST(Schema, ShowsItsParts) {
 
 TEST(Schema, SuffixesWrapTheTypeFromLeftToRight) {
   const fd::Type type = parameter("Tensor(a)?[3] x").type;
-  ASSERT_EQ(type.kind, Kind::List);
+  ASSERT_EQ(type.kind, TypeKind::List);
   EXPECT_EQ(type.fixed_size, 3);
-  ASSERT_EQ(type.element->kind, Kind::Optional);
-  EXPECT_EQ(type.element->element->kind, Kind::Tensor);
+  ASSERT_EQ(type.element->kind, TypeKind::Optional);
+  EXPECT_EQ(type.element->element->kind, TypeKind::Tensor);
   EXPECT_EQ(fd::to_string(type), "Tensor?[3]");
 }
 
 TEST(Schema, PyTorchsOtherTypesHaveAKind) {
-  EXPECT_EQ(parameter("SymFloat x").type.kind, Kind::Float);
-  EXPECT_EQ(parameter("DeviceIndex x").type.kind, Kind::Int);
+  EXPECT_EQ(parameter("SymFloat x").type.kind, TypeKind::Float);
+  EXPECT_EQ(parameter("DeviceIndex x").type.kind, TypeKind::Int);
   for (const std::string name : {"Any", "Device", "Dict(str, Tensor)", "(int, int)", "a.b.C"}) {
     const fd::Type type = parameter(name + " x").type;
-    EXPECT_EQ(type.kind, Kind::Opaque) << name;
+    EXPECT_EQ(type.kind, TypeKind::Opaque) << name;
     EXPECT_EQ(fd::to_string(type), name);
   }
 }

@@ -14,40 +14,41 @@ constexpr std::size_t kBackends = 4;
 constexpr std::size_t kDefault = kLayers + kBackends;  // the slots are in dispatch order
 constexpr std::size_t kNone = kDefault + 1;
 
-enum class Kind : std::uint8_t { Sure, Handles, Declines, BoxedDeclines };
-constexpr std::size_t kKinds = 4;
+enum class Behaviour : std::uint8_t { Sure, Handles, Declines, BoxedDeclines };
+constexpr std::size_t kBehaviours = 4;
 
 using Route = std::vector<std::size_t>;
-Route visited;
+Route route_taken;
 
 template <std::size_t kSlot>
 std::int64_t sure(const fd::Tensor&) {
-  visited.push_back(kSlot);
+  route_taken.push_back(kSlot);
   return kSlot;
 }
 
 template <std::size_t kSlot, bool kHandles>
 std::optional<std::int64_t> choosy(const fd::Tensor&) {
-  visited.push_back(kSlot);
+  route_taken.push_back(kSlot);
   return kHandles ? std::optional<std::int64_t>(kSlot) : std::nullopt;
 }
 
 template <std::size_t kSlot>
-bool boxed_declines(const fd::Op&, fd::Stack&) {
-  visited.push_back(kSlot);
+bool boxed_refusal(const fd::Op&, fd::Stack&) {
+  route_taken.push_back(kSlot);
   return false;
 }
 
 template <std::size_t kSlot = 0>
-fd::Registration add(const fd::Op& op, std::size_t slot, std::string_view key, Kind kind) {
+fd::Registration add(const fd::Op& op, std::size_t slot, std::string_view key,
+                     Behaviour behaviour) {
   if constexpr (kSlot < kDefault) {
-    if (slot != kSlot) return add<kSlot + 1>(op, slot, key, kind);
+    if (slot != kSlot) return add<kSlot + 1>(op, slot, key, behaviour);
   }
-  switch (kind) {
-    case Kind::Sure: return op.register_kernel<&sure<kSlot>>(key);
-    case Kind::Handles: return op.register_kernel<&choosy<kSlot, true>>(key);
-    case Kind::Declines: return op.register_kernel<&choosy<kSlot, false>>(key);
-    default: return op.register_kernel<&boxed_declines<kSlot>>(key);
+  switch (behaviour) {
+    case Behaviour::Sure: return op.register_kernel<&sure<kSlot>>(key);
+    case Behaviour::Handles: return op.register_kernel<&choosy<kSlot, true>>(key);
+    case Behaviour::Declines: return op.register_kernel<&choosy<kSlot, false>>(key);
+    default: return op.register_kernel<&boxed_refusal<kSlot>>(key);
   }
 }
 
@@ -64,14 +65,14 @@ std::array<std::string, kNone> make_keys() {
 /// The kernels that a call visits, and last its result, or kNone if it found no kernel.
 template <class Call>
 Route route_of(const Call& call) {
-  visited.clear();
+  route_taken.clear();
   try {
     const std::int64_t result = call();
-    visited.push_back(static_cast<std::size_t>(result));
+    route_taken.push_back(static_cast<std::size_t>(result));
   } catch (const fd::DispatchError&) {
-    visited.push_back(kNone);
+    route_taken.push_back(kNone);
   }
-  return visited;
+  return route_taken;
 }
 
 class Shortcuts : public testing::TestWithParam<unsigned> {
@@ -83,8 +84,8 @@ class Shortcuts : public testing::TestWithParam<unsigned> {
       history.back().second.remove();
       history.pop_back();
     } else {
-      const auto kind = static_cast<Kind>(pick(kKinds));
-      history.emplace_back(kind, add(op_, slot, keys_[slot], kind));
+      const auto behaviour = static_cast<Behaviour>(pick(kBehaviours));
+      history.emplace_back(behaviour, add(op_, slot, keys_[slot], behaviour));
     }
   }
 
@@ -126,7 +127,7 @@ class Shortcuts : public testing::TestWithParam<unsigned> {
     for (std::size_t slot = 0; slot < kNone; ++slot) {
       if (!is_on[slot] || kernels_[slot].empty()) continue;
       route.push_back(slot);
-      if (kernels_[slot].back().first > Kind::Handles) continue;
+      if (kernels_[slot].back().first > Behaviour::Handles) continue;
       route.push_back(slot);
       return route;
     }
@@ -145,7 +146,7 @@ class Shortcuts : public testing::TestWithParam<unsigned> {
   std::mt19937 random_{GetParam()};
   const std::array<std::string, kNone> keys_ = make_keys();
   const TestOp op_{"cached::op(Tensor x) -> int"};
-  std::array<std::vector<std::pair<Kind, fd::Registration>>, kNone> kernels_;
+  std::array<std::vector<std::pair<Behaviour, fd::Registration>>, kNone> kernels_;
 };
 
 TEST_P(Shortcuts, RandomCallsAgreeWithAPlainModel) {
