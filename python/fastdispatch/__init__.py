@@ -5,7 +5,8 @@ import os as _os
 import typing as _typing
 from importlib import import_module as _import_module
 
-from . import _core
+# cloudpickle finds a function by name only in a module that is loaded, hence `_pickling`.
+from . import _core, _pickling  # noqa: F401
 from ._base import backends as _backends
 from ._base import guard_decorator as _guard_decorator
 from ._base import origin as _origin
@@ -31,7 +32,7 @@ from ._from_function.scope import resolution_callback
 from ._ops.mode import Mode
 from ._ops.op import Op
 from ._ops.registration import Registration, fallback
-from ._ops.registry import define, load_library, ops
+from ._ops.registry import define, ops
 from ._state import capture_state, disable, enable, local_keys
 
 # Imported on first use, so that importing the package stays quick.
@@ -39,23 +40,25 @@ _LAZY = {
     "Graph": "._trace.graph",
     "GuardError": "._trace.steps",
     "Node": "._trace.steps",
+    "load_library": "._ops.sources",
     "load_plugins": "._ops.plugins",
     "profile": "._profile",
-    "trace": "._trace.tracer",
+    "trace": "._trace.graph",
 }
 
 if _typing.TYPE_CHECKING:
     from ._ops.plugins import load_plugins
+    from ._ops.sources import load_library
     from ._profile import profile
-    from ._trace.graph import Graph
+    from ._trace.graph import Graph, trace
     from ._trace.steps import GuardError, Node
-    from ._trace.tracer import trace
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         found = globals()[name] = getattr(_import_module(_LAZY[name], __name__), name)
+        found.__module__ = __name__
         return found
 
     def __dir__() -> list[str]:
@@ -105,6 +108,11 @@ __all__ = [
     "return_and_correct_aliasing",
     "trace",
 ]
+
+# Pickles and help() name a function by its module, which must not change when a file moves.
+for _name in __all__:
+    if callable(_each := globals().get(_name)) and not isinstance(_each, type):
+        _each.__module__ = __name__
 
 _core.connect(
     key_class=Key,

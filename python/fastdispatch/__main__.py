@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import __version__, _core
+from ._ops.module_table import table_of_module
 from ._ops.plugins import load_plugins
-from ._ops.tables import table_of_module
 
 
 def _show(parser: argparse.ArgumentParser, name: str, groups: Sequence[str]) -> None:

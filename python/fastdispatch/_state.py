@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Self, final
+from typing import Any, NamedTuple, Self, final
 
-from . import _core, _pickling
+from . import _core
 from ._base.keys import Key, KeySet
 from ._ops.mode import Mode
 
@@ -41,18 +41,37 @@ class State:
         return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _pickling.load_state, (self._included, self._excluded, self._modes)
+        from ._workers.kernel_manifest import KernelCheck
+
+        # In a worker, one mode checks the kernels of the running job. It must not be stored.
+        modes = tuple(mode for mode in self._modes if type(mode) is not KernelCheck)
+        return load_state, (self._included, self._excluded, modes)
 
     def _included_or_enabled(self) -> KeySet:
         """Return what another process must include, since `enable` holds only in this one."""
         return self._included | (_core.enabled_layers() - self._excluded)
 
 
+def load_state(included: KeySet, excluded: KeySet, modes: tuple[object, ...]) -> State:
+    """Unpickle a state, without the placeholders that _pickling.py puts among its modes."""
+    return State(included, excluded, tuple(mode for mode in modes if isinstance(mode, Mode)))
+
+
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
-    from ._workers.kernel_manifest import Snapshot
+    from ._workers.kernel_manifest import KernelManifest
 
     included = state._included_or_enabled()
-    return _pickling.load_checked_state, (included, state._excluded, state._modes, Snapshot())
+    return _load_in_worker, (included, state._excluded, state._modes, KernelManifest())
+
+
+def _load_in_worker(
+    included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], manifest: Any
+) -> State:
+    """Load the sender's kernels, and return a state that refuses to run others."""
+    from ._workers.kernel_manifest import KernelCheck
+
+    manifest.load()
+    return State(included, excluded, (*modes, KernelCheck(manifest)))
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 from . import _core
 from ._base.optional import require
 from ._base.tags import Tag
-from ._interop.dask.block_task import BlockCall, Call, Slot
+from ._interop.dask.block_task import BlockTask, Call, Slot
 from ._ops.arguments import by_parameter, inspected, leaves
 from ._ops.op import Op
 from ._ops.registration import Registration, fallback
@@ -125,7 +125,7 @@ def _lazy_outputs(call: Call, arrays: list[Any], samples: list[Any]) -> list[Any
     ndim = max(each.ndim for each in arrays)
     samples = [each if hasattr(each, "dtype") else _np.asarray(each) for each in samples]
     metas = [_da.utils.meta_from_array(each, ndim) for each in samples]
-    task = BlockCall(call, [each.dtype for each in samples])
+    task = BlockTask(call, [each.dtype for each in samples])
     token = _tokenize(task.token(), [each.name for each in arrays])
 
     # Axes count from the last, as broadcasting aligns them.

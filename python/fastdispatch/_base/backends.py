@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import threading
+from _thread import RLock  # threading's own, without the time that importing it takes
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
@@ -32,6 +32,9 @@ _claims: list[tuple[type | str, str]] = [
 _STANDARD_IMPORTERS = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy", "cupy": "cupy"}
 importers: dict[str, Callable[[Any], Any]] = {}
 
+# What a traced function gets in place of arrays. Tracing adds its class when it is imported.
+stand_in_classes: list[type] = []
+
 _NUMPY_TRAITS = {
     "numpy.ndarray": _core.NUMPY_ARRAY,
     "numpy.bool_": _core.NUMPY_BOOL,
@@ -39,7 +42,7 @@ _NUMPY_TRAITS = {
     "numpy.complexfloating": _core.NUMPY_COMPLEX,
 }
 
-_claiming = threading.RLock()
+_claiming = RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_claiming.acquire,
@@ -215,8 +218,8 @@ def backend_of(*args: object) -> Key | None:
 
 def _refuse_stand_ins(use: str, args: tuple[Any, ...]) -> None:
     """A graph replays on any backend, so a traced function must not branch on one."""
-    if stand_in := getattr(sys.modules.get("fastdispatch._trace.stand_ins"), "StandIn", None):
+    if stand_in_classes:
         for arg in args:
             for each in arg if type(arg) in (list, tuple) else (arg,):
-                if type(each) is stand_in:
+                if any(type(each) is cls for cls in stand_in_classes):
                     each._refuse(f"fd.{use}")

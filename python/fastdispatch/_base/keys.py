@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import final
 
-from .. import _core, _pickling
+from .. import _core
 
 
 @final
@@ -30,7 +30,15 @@ class Key(_core.Word):
         return f"{'layer' if is_layer else 'backend'}({name!r})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _pickling.load_key, _core.key_info(self)
+        return load_key, _core.key_info(self)
+
+
+def load_key(name: str, priority: int, is_layer: bool, reentrant: bool) -> Key:
+    """Unpickle a key. It is made if its module has not been imported here yet."""
+    try:
+        return _core.key(name)
+    except LookupError:
+        return _core.layer(name, priority, reentrant) if is_layer else _core.backend(name, priority)
 
 
 @final

@@ -1,6 +1,6 @@
 """Notes what a thread registers while it imports a plugin."""
 
-import threading
+from _thread import _local  # threading.local, without the time that importing it takes
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Mark(NamedTuple):
     function_id: int
 
 
-class _Loading(threading.local):
+class _Loading(_local):
     record: Callable[[Mark, Callable[[], None] | None], None] | None = None
 
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _core
+from .._base.keys import Key
 from .._base.registration_log import Mark
-
-if TYPE_CHECKING:
-    from .._base.keys import Key
-    from .op import Op
 
 
 class Kernel(NamedTuple):
@@ -48,6 +45,6 @@ class Kernel(NamedTuple):
         return (0 if is_layer else 1, -priority, name, self.backend is None, self.column)
 
 
-def kernels_of(op: Op[..., Any]) -> list[Kernel]:
+def kernels_of(op: _core.OpBase) -> list[Kernel]:
     """Return them in the order of the chain, each followed by those that it overrides."""
     return [Kernel(*each) for each in _core.kernels_of(op)]

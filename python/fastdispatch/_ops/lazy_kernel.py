@@ -5,16 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial, reduce
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _core
 from .kernel_signature import parameters_taken
 
-if TYPE_CHECKING:
-    from .op import Op
 
-
-def lazy_kernel(path: str, slot: str, op: Op[..., Any] | None = None) -> Callable[..., Any]:
+def lazy_kernel(path: str, slot: str, op: Any = None) -> Callable[..., Any]:
     """Return the callable to register for ``path``. With no ``op`` it is a fallback.
 
     It is a partial, which later turns to the function itself. So the registration never moves, and

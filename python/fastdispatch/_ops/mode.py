@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from .. import _core
-
-if TYPE_CHECKING:
-    from .op import Op
+from .op import Op
 
 
 class Mode:

@@ -17,7 +17,8 @@ from typing import (
     overload,
 )
 
-from .. import _core, _pickling
+from .. import _core
+from .._base.keys import Key
 from .._base.origin import origin_of
 from .._base.parameter_layout import Shape
 from .._base.registration_log import note
@@ -27,8 +28,6 @@ from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
     from inspect import Signature
-
-    from .._base.keys import Key
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -146,7 +145,7 @@ class Op(_core.OpBase, Generic[P, R]):
 
     def table(self) -> str:
         """List the op's kernels and the fallbacks that serve it, with their files and lines."""
-        from .tables import table_of_op
+        from .op_table import table_of_op
 
         return table_of_op(self)
 
@@ -171,9 +170,28 @@ class Op(_core.OpBase, Generic[P, R]):
                 f"cannot pickle this {self.name}: it was removed or defined again, and an op is "
                 "pickled by its name. Give each op a name of its own, or pickle the newer one."
             )
-        return _pickling.load_op, (self.name, *self._sources())
+        return load_op, (self.name, *self._sources())
 
     def _sources(self) -> list[str]:
         """Return its owner, then the module that applied `op` if that is another."""
         owner = _core.owner_of(self)
         return list(dict.fromkeys([owner, vars(self).get("_made_by", owner)]))
+
+
+def load_op(name: str, module: str, made_by: str | None = None) -> _core.OpBase:
+    """Unpickle an op, first loading the Python module or kernel library that defines it.
+
+    ``made_by`` is the module that applied `op`, if the function is another's.
+    """
+    ops = _core.OpIndex()
+    for source in (module, made_by):
+        if source is not None and ops.get(name) is None:
+            from .sources import load_source
+
+            load_source(source)
+    if ops.get(name) is None:
+        raise LookupError(
+            f"cannot unpickle the op {name}: loading {made_by or module} did not define it. "
+            "Define it at the top level of a module that this process can import."
+        )
+    return ops[name]

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, final, overload
+from typing import Any, Self, TypeVar, final, overload
 
 from .. import _core
+from .._base.keys import Key
 from .._base.origin import origin_of
 from .._base.registration_log import note
 from .kernel_signature import check_fallback
 from .lazy_kernel import lazy_kernel
-
-if TYPE_CHECKING:
-    from .._base.keys import Key
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,15 +1,14 @@
-"""Defining ops, finding them, and loading libraries of them."""
+"""Defining ops from schemas, and finding them by name."""
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn
 
 from .. import _core
 from .._base.origin import is_in_function, origin_of
-from .._base.registration_log import loading, note
+from .._base.registration_log import note
 from .._base.tags import Tag, tag_bits
 from .op import Op
 
@@ -62,26 +61,3 @@ def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., A
     made = _core.define(parsed, tag_bits(tags), origin, not is_in_function(frame))
     note(origin, made, made.remove)
     return made
-
-
-def load_library(path: str | os.PathLike[str]) -> None:
-    """Load a C++ kernel library and register all of it, or raise and register none of it.
-
-    Loading it again does nothing. It is never unloaded.
-    """
-    before = None if loading.record is None else _cpp_origins()
-    _core.load_library(os.fsencode(path))
-    if before is not None:
-        for origin in _cpp_origins() - before:
-            note(origin, None, undo=None)
-
-
-def _cpp_origins() -> set[tuple[str, str, int]]:
-    from .kernels import kernels_of
-
-    return {
-        (each.module, each.file, each.line)
-        for op in ops.values()
-        for each in kernels_of(op)
-        if each.function is None
-    }

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from .. import _core
 from .._ops.kernel_signature import parameters_taken
 from .._ops.kernels import kernels_of
+from .._ops.op import Op
 from .effects import NUMBERS, effects_of
 from .program import Program, nodes_in, results_of
 from .rewriter import Rewriter, fingerprint, is_scalar
@@ -17,9 +18,6 @@ from .stand_ins import StandIn, number_class
 from .steps import Aspect, Check, Node, Sample, Step, Value, sample_of
 from .tracer import Tracer
 from .trees import is_branch, leaves, leaves_as_in, map_leaves
-
-if TYPE_CHECKING:
-    from .._ops.op import Op
 
 
 class _UntraceableError(Exception):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _core
-
-if TYPE_CHECKING:
-    from .._ops.op import Op
-    from .steps import Node
+from .._ops.op import Op
+from .steps import Node
 
 NUMBERS = {"bool": bool, "SymBool": bool, "int": int, "SymInt": int, "float": float}
 

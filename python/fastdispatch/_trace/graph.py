@@ -1,20 +1,19 @@
-"""The result of a trace."""
+"""`trace`, and the graph that it returns."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, final
+from typing import Any, final
 
+from .._ops.op import Op
 from .dot import notebook_view, to_dot
 from .printing import Printer
 from .program import Program, nodes_in
 from .replay import Replay
 from .steps import Node
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .._ops.op import Op
+from .tracer import record
 
 
 @final
@@ -66,3 +65,17 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<graph of {self._program.name}: {len(self.nodes)} nodes>"
+
+
+def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
+    """Run ``fn`` once, with the real kernels, and return a `Graph` of the ops that it called.
+
+    It gets stand-ins for the arrays among ``args``, which may be nested in lists, tuples and dicts.
+    Every other argument, and whatever it reads from a stand-in, becomes a check.
+    """
+    if not callable(fn):
+        raise TypeError(f"trace takes a function, not {type(fn).__name__}")
+    caller = sys._getframe(1)
+    here = ((caller.f_code, caller.f_lineno),)
+    del caller
+    return Graph(record(fn, args, here))

@@ -9,29 +9,37 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
+from .._base.backends import stand_in_classes
 from .._base.symbolic import SymBool, SymFloat, SymInt
-from .steps import Value
-
-if TYPE_CHECKING:
-    from .._ops.op import Op
-    from .steps import Aspect
-    from .tracer import Tracer
+from .._ops.op import Op
+from .steps import Aspect, Value
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
+
+
+class Recorder(Protocol):
+    """What a stand-in needs of its trace. `Tracer` implements it, and explains each member."""
+
+    failure: str | None
+
+    def check(self, value: Value, aspect: Aspect, real: object) -> Any: ...
+    def now(self) -> int: ...
+    def check_as_of(self, moment: int, value: Value, aspect: Aspect, expected: object) -> None: ...
+    def require_running(self) -> None: ...
 
 
 class Traced:
     """Belongs to one trace, and records there whatever is read from it."""
 
     __slots__ = ()
-    _tracer: Tracer
+    _tracer: Recorder
     _value: Value
     _real: Any
 
-    def __init__(self, tracer: Tracer, value: Value, real: object) -> None:
+    def __init__(self, tracer: Recorder, value: Value, real: object) -> None:
         self._tracer = tracer  # type: ignore[misc]
         self._value = value  # type: ignore[misc]
         self._real = real
@@ -87,6 +95,9 @@ class StandIn(Traced):
 
     def __repr__(self) -> str:
         return f"<stand-in for a {type(self._real).__name__}>"
+
+
+stand_in_classes.append(StandIn)
 
 
 def _refusing(name: str) -> Callable[..., NoReturn]:
@@ -223,7 +234,7 @@ def innermost(real: object) -> object:
     return real
 
 
-def hides_stand_in(output: object, tracer: Tracer) -> bool:
+def hides_stand_in(output: object, tracer: Recorder) -> bool:
     """Whether one of that trace's is left in the output, where no replay would replace it."""
     seen: set[int] = set()
     pending: list[Any] = [output]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
+from typing import Any, Literal, NamedTuple, final
 
+from .._base.keys import KeySet
+from .._ops.op import Op
 from .stack_traces import Frames, format_frames
-
-if TYPE_CHECKING:
-    from .._base.keys import KeySet
-    from .._ops.op import Op
 
 
 class GuardError(ValueError):

@@ -6,23 +6,19 @@ import operator
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import Any
 
 from .. import _core
 from .._ops.mode import Mode
+from .._ops.op import Op
 from .checks import key_of, read
 from .effects import effects_of
-from .graph import Graph
 from .program import Program, parameter_names
 from .stack_traces import Frames, record_frames
 from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innermost, number_class
 from .steps import Aspect, Check, Guards, Node, Step, Value, sample_of
 from .trees import check_size, is_branch, leaves, leaves_as_in, map_leaves
-
-if TYPE_CHECKING:
-    from types import FrameType
-
-    from .._ops.op import Op
 
 
 class Tracer(Mode):
@@ -183,19 +179,10 @@ def _settled(leaf: object) -> Any:
     return leaf.guard() if kind is Dimension else leaf  # type: ignore[attr-defined]
 
 
-def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
-    """Run ``fn`` once, with the real kernels, and return a `Graph` of the ops that it called.
-
-    It gets stand-ins for the arrays among ``args``, which may be nested in lists, tuples and dicts.
-    Every other argument, and whatever it reads from a stand-in, becomes a check.
-    """
-    if not callable(fn):
-        raise TypeError(f"trace takes a function, not {type(fn).__name__}")
+def record(fn: Callable[..., Any], args: tuple[Any, ...], here: Frames) -> Program:
+    """Run the function on stand-ins. The checks of its other arguments are placed at ``here``."""
     check_size(args)
     tracer = Tracer()
-    caller = sys._getframe(1)
-    here = ((caller.f_code, caller.f_lineno),)
-    del caller
     arrays: set[Value] = set()
 
     def enter(leaf: object) -> _Pair:
@@ -216,4 +203,4 @@ def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     inputs = map_leaves(lambda pair: pair.value, entered)
     output = tracer.run(fn, *map_leaves(lambda pair: pair.real, entered))
     name, parameters = str(getattr(fn, "__name__", "graph")), parameter_names(fn, len(args))
-    return Graph(Program(name, parameters, inputs, frozenset(arrays), tuple(tracer.steps), output))
+    return Program(name, parameters, inputs, frozenset(arrays), tuple(tracer.steps), output)

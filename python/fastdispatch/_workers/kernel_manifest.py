@@ -13,7 +13,7 @@ from .._ops.kernels import kernels_of
 from .._ops.mode import Mode
 from .._ops.op import Op
 from .._ops.registry import ops
-from .._pickling import load_source
+from .._ops.sources import load_source
 
 _loading = threading.RLock()
 
@@ -59,7 +59,7 @@ def _named_claims() -> list[tuple[str, int, str]]:
     return claims
 
 
-class Snapshot:
+class KernelManifest:
     """Every op's kernels now. It covers all ops, because a kernel may call any of them."""
 
     def __init__(self) -> None:
@@ -101,14 +101,14 @@ class Snapshot:
 
 
 class KernelCheck(Mode):
-    """Refuses a call that could reach other kernels than the snapshot's, and declines the rest."""
+    """Refuses a call that could reach other kernels than the manifest's, and declines the rest."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, manifest: KernelManifest) -> None:
+        self._manifest = manifest
         self._alike: set[str] = set()
 
     def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        wanted = self._snapshot.kernels.get(op.name)
+        wanted = self._manifest.kernels.get(op.name)
         if wanted is None or op.name in self._alike or ops.get(op.name) is not op:
             return NotImplemented
         found, _ = _describe(op)
@@ -121,7 +121,7 @@ class KernelCheck(Mode):
             for kernels in (wanted, found)
         )
         if ours != theirs:
-            raise _core.DispatchError(self._snapshot.difference(op.name, ours, theirs))
+            raise _core.DispatchError(self._manifest.difference(op.name, ours, theirs))
         return NotImplemented
 
 

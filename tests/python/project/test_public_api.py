@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import inspect
+import pickle
 import pkgutil
 from pathlib import Path
 
@@ -115,6 +116,11 @@ def test_the_package_exports_exactly_these_names():
     assert public(module.name for module in pkgutil.iter_modules(fd.__path__)) == set(SUBMODULES)
 
 
+@pytest.mark.parametrize("name", [*FUNCTIONS, *CLASSES, *ERRORS])
+def test_a_function_or_class_pickles_by_its_public_name(name):
+    assert pickle.dumps(getattr(fd, name), 0).startswith(f"cfastdispatch\n{name}\n".encode())
+
+
 def test_functions_keep_their_parameters():
     assert {name: parameters_of(getattr(fd, name)) for name in FUNCTIONS} == FUNCTIONS
     # pybind11 gives `inspect` no signature to read.
@@ -164,3 +170,14 @@ def test_the_command_the_metadata_and_cmake_give_one_version(run_python):
     assert run_python(main, "--version") == importlib.metadata.version("fastdispatch")
     config = Path(run_python(main, "--cmake-dir"), "fastdispatchConfigVersion.cmake")
     assert f'set(PACKAGE_VERSION "{fd.__version__}")' in config.read_text("utf-8")
+
+
+def test_cloudpickle_sends_the_stored_names_and_no_code(run_python):
+    pytest.importorskip("cloudpickle")
+    source = """
+        import cloudpickle, pickle
+        parts = fd.define("sent::f() -> ()"), fd.key("numpy"), fd.capture_state()
+        assert cloudpickle.dumps(parts, 5) == pickle.dumps(parts, 5)
+        print(b"fastdispatch._pickling" in pickle.dumps(parts))
+    """
+    assert run_python(source) == "True"

@@ -30,6 +30,10 @@ def library(import_source, namespace, layer):
         def under(state, fn, *args):
             with state:
                 return fn(*args)
+
+        def pickled_state():
+            import pickle
+            return pickle.dumps(fd.capture_state())
     """)
 
 
@@ -77,3 +81,10 @@ def test_a_kernel_that_the_worker_cannot_load_is_an_error(pool, library):
     library.shift.register("numpy", lambda x: x)
     with pytest.raises(fd.DispatchError, match="Missing"):
         pool.submit(library.under, fd.capture_state(), library.shift, np.ones(1)).result(60)
+
+
+@pytest.mark.parametrize("pool", ["processes"], indirect=True)
+def test_a_state_that_a_worker_pickles_holds_only_guards_and_modes(pool, library, layer):
+    with fd.include(layer):
+        state, expected = fd.capture_state(), library.pickled_state()
+    assert pool.submit(library.under, state, library.pickled_state).result(60) == expected

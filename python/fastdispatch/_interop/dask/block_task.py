@@ -12,7 +12,7 @@ from ..._base.optional import require
 from ..._ops.op import Op
 from ..._ops.registry import ops
 from ..._state import State, capture_state
-from ..._workers.kernel_manifest import KernelCheck, Snapshot
+from ..._workers.kernel_manifest import KernelCheck, KernelManifest
 
 
 class Slot:
@@ -53,13 +53,13 @@ def _own(block: Any) -> Any:
     return numpy.array(block) if isinstance(block, numpy.generic) else copy.deepcopy(block)
 
 
-class BlockCall:
+class BlockTask:
     """Runs a call on blocks, with the kernels and guards of its caller, or raises."""
 
     def __init__(self, call: Call, dtypes: list[Any]) -> None:
         self._call: Call | bytes = call
         self._dtypes = dtypes
-        self._snapshot = Snapshot()
+        self._manifest = KernelManifest()
 
     def token(self) -> object:
         """Return all that decides the result, but for the blocks."""
@@ -67,7 +67,7 @@ class BlockCall:
         op = call.op
         if call.modes or "nondeterministic" in op.tags or ops.get(op.name) is not op:
             return uuid.uuid4().hex
-        setting = repr((str(op.schema), call.included, call.excluded, self._snapshot.kernels))
+        setting = repr((str(op.schema), call.included, call.excluded, self._manifest.kernels))
         return setting, call.args, call.kwargs
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class BlockCall:
         call = self._call
         if isinstance(call, Call):
             return call
-        self._snapshot.load()
+        self._manifest.load()
         try:
             loaded: Call = pickle.loads(call)
         except (ImportError, _core.RegistrationError) as error:
@@ -91,7 +91,7 @@ class BlockCall:
     def __call__(self, *blocks: Any) -> Any:
         call = self._loaded()
         only_here = _core.enabled_layers() - call.included
-        modes = (*call.modes, KernelCheck(self._snapshot))
+        modes = (*call.modes, KernelCheck(self._manifest))
         with State(call.included, call.excluded | only_here, modes):
             outputs = call.outputs(*call.run(list(blocks)))
         self._check(call.op, blocks, outputs)

@@ -1,41 +1,13 @@
-"""Kernels as text: those of one op, and a module's ops against keys."""
+"""A module's ops against keys as text, for ``python -m fastdispatch show``."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 from .. import _core
 from .kernels import Kernel, kernels_of
 from .op import Op
+from .op_table import aligned
 from .plugins import plugin_of
 from .registry import ops
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    columns = [column for column in zip(*rows, strict=True) if any(column)]
-    widths = [max(map(len, column)) for column in columns]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
-
-
-def table_of_op(op: Op[..., Any]) -> str:
-    """Return the op's schema, then a line for each kernel and fallback, in chain order."""
-    rows = [
-        (
-            each.slot,
-            each.language if each.function is None else _name_of(each.function),
-            f"{each.file}:{each.line}",
-            f"plugin {plugin_of(each.mark)}" if plugin_of(each.mark) else "",
-            "" if each.in_force else "(overridden)",
-        )
-        for each in kernels_of(op)
-    ]
-    return "\n  ".join([str(op.schema), *(_aligned(rows) or ["no kernels"])])
-
-
-def _name_of(function: object) -> str:
-    return str(getattr(function, "__qualname__", type(function).__name__))
 
 
 def table_of_module(module: ModuleType) -> str:
@@ -60,7 +32,7 @@ def table_of_module(module: ModuleType) -> str:
     for name, kernels in shown.items():
         cells = {k.column: "fallback" if k.is_fallback else k.language for k in reversed(kernels)}
         rows.append([name, *(cells.get(column, "-") for column in columns)])
-    return "\n".join([*_aligned(rows), *_plugin_lines(shown)])
+    return "\n".join([*aligned(rows), *_plugin_lines(shown)])
 
 
 def _plugin_lines(shown: dict[str, list[Kernel]]) -> list[str]:
@@ -70,4 +42,4 @@ def _plugin_lines(shown: dict[str, list[Kernel]]) -> list[str]:
         for each in sorted(kernels, key=lambda each: each.rank)
         if (plugin := plugin_of(each.mark))
     ]
-    return ["", *_aligned([("op", "key", "plugin"), *rows])] if rows else []
+    return ["", *aligned([("op", "key", "plugin"), *rows])] if rows else []

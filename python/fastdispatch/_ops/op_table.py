@@ -1,0 +1,33 @@
+"""The kernels of one op as text, for `Op.table`."""
+
+from collections.abc import Sequence
+
+from .. import _core
+from .kernels import kernels_of
+from .plugins import plugin_of
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return a line for each row, with the columns lined up and the empty ones left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column)]
+    widths = [max(map(len, column)) for column in columns]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
+
+
+def table_of_op(op: _core.OpBase) -> str:
+    """Return the op's schema, then a line for each kernel and fallback, in chain order."""
+    rows = [
+        (
+            each.slot,
+            each.language if each.function is None else _name_of(each.function),
+            f"{each.file}:{each.line}",
+            f"plugin {plugin_of(each.mark)}" if plugin_of(each.mark) else "",
+            "" if each.in_force else "(overridden)",
+        )
+        for each in kernels_of(op)
+    ]
+    return "\n  ".join([str(_core.schema_of(op)), *(aligned(rows) or ["no kernels"])])
+
+
+def _name_of(function: object) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__))
