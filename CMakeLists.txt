@@ -9,6 +9,7 @@ endif()
 option(FASTDISPATCH_PYTHON "Build the Python module" ${in_wheel})
 option(FASTDISPATCH_TESTS "Build the C++ tests" OFF)
 option(FASTDISPATCH_TLS_ACCESSOR "Reach the thread state through a function, as on Windows" OFF)
+option(FASTDISPATCH_UNITY "Compile each folder of sources as one file" ON)
 option(FASTDISPATCH_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -24,9 +25,21 @@ else()
   add_compile_options(-Wall -Wextra $<$<BOOL:${FASTDISPATCH_WERROR}>:-Werror>)
 endif()
 
+# Gives a target the sources of each folder in `parent`. A folder is compiled as one file, because
+# most of the time goes on the headers that its sources share.
+function(add_source_folders target parent)
+  file(GLOB sources CONFIGURE_DEPENDS ${parent}/*/*.cpp)
+  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FASTDISPATCH_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
 
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*/*.cpp)
-add_library(fastdispatch SHARED ${core_sources})
+add_library(fastdispatch SHARED)
+add_source_folders(fastdispatch csrc/core)
 add_library(fastdispatch::fastdispatch ALIAS fastdispatch)
 target_compile_features(fastdispatch PUBLIC cxx_std_20)
 target_include_directories(fastdispatch
@@ -57,8 +70,8 @@ install(FILES cmake/fastdispatchConfig.cmake cmake/fastdispatchAddOps.cmake
 if(FASTDISPATCH_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 3 CONFIG REQUIRED)
-  file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*/*.cpp)
-  pybind11_add_module(_core NO_EXTRAS ${python_sources})
+  pybind11_add_module(_core NO_EXTRAS)
+  add_source_folders(_core csrc/python)
   target_include_directories(_core PRIVATE csrc)
   target_link_libraries(_core PRIVATE fastdispatch)
   set_target_properties(_core PROPERTIES

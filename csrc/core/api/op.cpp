@@ -14,23 +14,15 @@ namespace {
 
 Origin origin_of(Place place) { return {place.file, place.file, place.line}; }
 
-void list_arrays(const Value& value, const std::string& name, std::vector<Inspected>& arrays) {
-  if (value.is_tensor()) arrays.push_back({name, type_name(value), keys_in_value(value)});
-  if (value.kind() != Value::Kind::List) return;
-  for (std::size_t i = 0; i < value.list().size(); ++i)
-    list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
-}
-
-FASTDISPATCH_NOINLINE void walk(const OpImpl& op, Stack& stack, Word keys, ThreadState& state,
-                                unsigned start) {
-  if (!state.room.is_reached()) check_stack();
+FASTDISPATCH_NOINLINE void enter_chain(const OpImpl& op, Stack& stack, Word keys,
+                                       ThreadState& state, unsigned start) {
+  if (!state.room.holds_this_frame()) check_stack();
   const Pin pin(op, state);
   const Chain chain(pin.table(), keys, state, start);
-  for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
-    const HandlerScope scope(state, op, *step);
-    if (run_boxed_step(op, *step, stack, chain.backend())) return;
-  }
-  throw_no_kernel(op, chain, stack);
+  const auto run = [&](const Step& step) {
+    return run_boxed_step(op, step, stack, chain.backend());
+  };
+  if (!run_chain(op, state, chain, chain.first(), run)) throw_no_kernel(op, chain, stack);
 }
 
 }  // namespace
@@ -42,14 +34,12 @@ void call_boxed_by_schema(const OpHeader& header, unsigned start, Stack& stack) 
   Word open = 0;
   if (const Step* step = op.shortcuts.to_backend(keys, state, start, open))
     return follow_boxed(op, start, stack, step);
-  walk(op, stack, keys, state, start);
+  enter_chain(op, stack, keys, state, start);
 }
 
 void follow_boxed(const OpHeader& op, unsigned start, Stack& stack, const Step* step) {
-  for (; step != nullptr; step = step->next) {
-    if (step->boxed(*op.own_handle, stack, *step, 0)) return;
-  }
-  throw_all_declined(op, start, stack);
+  const auto takes = [&](const Step& each) { return each.boxed(*op.own_handle, stack, each, 0); };
+  if (!walk({}, step, takes)) throw_all_declined(op, start, stack);
 }
 
 void throw_all_declined(const OpHeader& header, unsigned start, Stack& stack) {
@@ -57,15 +47,6 @@ void throw_all_declined(const OpHeader& header, unsigned start, Stack& stack) {
   ThreadState& state = thread_state();
   const Pin pin(op, state);
   throw_no_kernel(op, Chain(pin.table(), conform_arguments(op, stack), state, start), stack);
-}
-
-void throw_no_kernel(const OpImpl& op, const Chain chain, const Stack& stack) {
-  CallReport call{op, chain};
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.argument_slots[i].has_keys)
-      list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
-  }
-  throw DispatchError(no_kernel_message(call));
 }
 
 Registration add_fallback(const Entries& entries, Key key, const FallbackOptions& options,

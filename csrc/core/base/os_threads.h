@@ -14,7 +14,7 @@ void writer_fence() noexcept;
 void at_thread_exit(void (*release)(void*), void* argument);
 
 /// The end of this thread's stack, which is kept for raising an error in.
-FASTDISPATCH_API StackRange stack_reserve() noexcept;
+StackRange stack_reserve() noexcept;
 
 /// The rest of it, or its first 8 MiB.
 StackRange stack_room() noexcept;

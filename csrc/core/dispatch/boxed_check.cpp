@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/base/text.h"
+#include "core/values/conversion.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -11,62 +12,17 @@ namespace {
 
 using Kind = Value::Kind;
 
-template <class... Kinds>
-constexpr KindMask mask_of(Kinds... kinds) noexcept {
-  return static_cast<KindMask>(((1U << static_cast<unsigned>(kinds)) | ...));
+constexpr KindMask mask_of(Kind kind) noexcept {
+  return static_cast<KindMask>(1U << static_cast<unsigned>(kind));
 }
 
+/// Spares `convert` the values that it would only copy.
 bool fits(const Value& value, const Type& type) {
   if (is_in(as_is(type), value)) return true;
-  switch (type.kind) {
-    case Type::Kind::Optional: return fits(value, *type.element);
-    case Type::Kind::List:
-      return value.kind() == Kind::List &&
-             std::all_of(value.list().begin(), value.list().end(),
-                         [&](const Value& item) { return fits(item, *type.element); });
-    case Type::Kind::SymBool:
-    case Type::Kind::SymInt: return value.kind() == Kind::Object && object_of(value).is_symbolic();
-    default: return false;
-  }
-}
-
-std::optional<Value> convert(const Value& value, const Type& type);
-
-std::optional<Value> convert_list(const Value& value, const Type& type) {
-  std::vector<Value> items;
-  if (value.kind() != Kind::List) {
-    if (!repeats_one_value(type)) return {};
-    const std::optional<Value> item = convert(value, *type.element);
-    if (!item) return {};
-    items.assign(static_cast<std::size_t>(type.fixed_size), *item);
-    return Value(std::move(items));
-  }
-  for (const Value& each : value.list()) {
-    std::optional<Value> item = convert(each, *type.element);
-    if (!item) return {};
-    items.push_back(std::move(*item));
-  }
-  return Value(std::move(items));
-}
-
-std::optional<Value> convert(const Value& value, const Type& type) {
-  if (fits(value, type)) return value;
-  const bool is_integer = is_in(mask_of(Kind::Bool, Kind::Int), value);
-  switch (type.kind) {
-    case Type::Kind::Optional: return convert(value, *type.element);
-    case Type::Kind::List: return convert_list(value, type);
-    case Type::Kind::Int:
-    case Type::Kind::SymInt:
-      if (is_integer) return Value(value.to<std::int64_t>());
-      return {};
-    case Type::Kind::Float:
-      if (is_integer) return Value(value.to<double>());
-      return {};
-    case Type::Kind::Complex:
-      if (is_integer || value.kind() == Kind::Float) return Value(value.to<std::complex<double>>());
-      return {};
-    default: return {};
-  }
+  if (type.kind == Type::Kind::Optional) return fits(value, *type.element);
+  return type.kind == Type::Kind::List && value.kind() == Kind::List &&
+         std::ranges::all_of(value.list(),
+                             [&](const Value& item) { return fits(item, *type.element); });
 }
 
 /// Makes each value fit, or throws `complain(index)` before it has changed any.
@@ -88,20 +44,14 @@ void conform(Stack& stack, const std::vector<Argument>& expected, const Complain
 }  // namespace
 
 KindMask as_is(const Type& type) noexcept {
-  switch (type.kind) {
-    case Type::Kind::Tensor: return mask_of(Kind::Tensor);
-    case Type::Kind::Bool:
-    case Type::Kind::SymBool: return mask_of(Kind::Bool);
-    case Type::Kind::Int:
-    case Type::Kind::SymInt: return mask_of(Kind::Int);
-    case Type::Kind::Float: return mask_of(Kind::Float);
-    case Type::Kind::Complex: return mask_of(Kind::Complex);
-    case Type::Kind::Scalar: return mask_of(Kind::Bool, Kind::Int, Kind::Float, Kind::Complex);
-    case Type::Kind::Str: return mask_of(Kind::String);
-    case Type::Kind::Optional: return mask_of(Kind::None) | as_is(*type.element);
-    case Type::Kind::List: return 0;
-    default: return UINT16_MAX;
+  if (type.kind == Type::Kind::Tensor) return mask_of(Kind::Tensor);
+  if (type.kind == Type::Kind::Opaque) return UINT16_MAX;
+  if (type.kind == Type::Kind::Optional) return mask_of(Kind::None) | as_is(*type.element);
+  KindMask kinds = 0;
+  for (const Kind kind : {Kind::Bool, Kind::Int, Kind::Float, Kind::Complex, Kind::String}) {
+    if (converted_sort(sort_of(kind), type.kind) == sort_of(kind)) kinds |= mask_of(kind);
   }
+  return kinds;
 }
 
 Word keys_in_value(const Value& value) noexcept {
@@ -133,13 +83,14 @@ Word conform_arguments(const OpImpl& op, Stack& stack) {
   return keys;
 }
 
-void check_declined(const OpImpl& op, const Stack& stack, const Kernel& kernel) {
-  const std::vector<Argument>& expected = op.schema.arguments;
-  if (std::equal(stack.begin(), stack.end(), expected.begin(), expected.end(),
-                 [](const Value& value, const Argument& each) { return fits(value, each.type); }))
-    return;
-  throw TypeError(concat(op.name, ": ", describe_slot(kernel), " from ", to_string(kernel.origin),
-                         " declined, but did not leave the arguments on the stack"));
+void check_declined(const OpImpl& op, Stack& stack, const Kernel& kernel) {
+  const auto fault = [&] {
+    return concat(op.name, ": ", describe_slot(kernel), " from ", to_string(kernel.origin),
+                  " declined, but did not leave the arguments on the stack");
+  };
+  if (stack.size() != op.schema.arguments.size()) throw TypeError(fault());
+  conform(stack, op.schema.arguments,
+          [&](std::size_t i) { return concat(fault(), ": value ", i); });
 }
 
 void conform_results(const OpImpl& op, Stack& stack, const Kernel& kernel) {

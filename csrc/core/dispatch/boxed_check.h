@@ -6,6 +6,7 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
+/// The kinds of value that fit the type with no conversion.
 KindMask as_is(const Type& type) noexcept;
 
 inline bool is_in(KindMask kinds, const Value& value) noexcept {
@@ -20,11 +21,7 @@ FASTDISPATCH_API Word conform_arguments(const OpImpl& op, Stack& stack);
 FASTDISPATCH_API void conform_results(const OpImpl& op, Stack& stack, const Kernel& kernel);
 
 /// Throws TypeError unless the stack still holds arguments.
-FASTDISPATCH_API void check_declined(const OpImpl& op, const Stack& stack, const Kernel& kernel);
-
-/// For a boxed call that reached the end of its chain.
-[[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(const OpImpl& op, Chain chain,
-                                                                     const Stack& stack);
+FASTDISPATCH_API void check_declined(const OpImpl& op, Stack& stack, const Kernel& kernel);
 
 /// Fills in defaults, and returns the arguments' keys.
 FASTDISPATCH_INLINE Word check_arguments(const OpImpl& op, Stack& stack) {

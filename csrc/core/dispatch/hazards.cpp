@@ -28,6 +28,7 @@ struct alignas(64) Block {
 
   std::array<HazardSlot, kSlotsPerBlock + 1> slots{};  // the last is never free, and ends the block
   std::atomic<Block*> next{nullptr};
+  std::uintptr_t taken_at = 0;  // the frame of the last call that searched and found a slot here
 };
 
 /// One thread's slots. Never freed, but handed on when the thread ends.
@@ -109,24 +110,29 @@ void push_retired(OwnedTable* table) noexcept {
 
 }  // namespace
 
-void throw_out_of_stack() {
+void check_stack() {
+  if (!stack_reserve().holds_this_frame()) return;
   throw RecursionError(
       "op calls are nested too deep for this thread's stack. Does a kernel call its own op "
       "without end?");
 }
 
-void check_stack() {
-  if (stack_reserve().is_reached()) throw_out_of_stack();
-}
-
 HazardSlot* find_free_slot() {
   Block* block = &(own_record != nullptr ? *own_record : claim_record()).first;
-  for (std::size_t taken = 0; taken < kMaxNestedCalls; taken += kSlotsPerBlock) {
+  // Greenlets that wait in calls hold slots too, but are not nested in each other. So a full block
+  // counts towards the limit only if it was taken deeper in the stack than those before it.
+  std::uintptr_t deepest = UINTPTR_MAX;
+  for (std::size_t nested = 0; nested < kMaxNestedCalls; block = block->next.load()) {
     for (HazardSlot& slot : block->slots) {
-      if (slot.load(std::memory_order_relaxed) == nullptr) return &slot;
+      if (slot.load(std::memory_order_relaxed) != nullptr) continue;
+      block->taken_at = this_frame();
+      return &slot;
+    }
+    if (block->taken_at < deepest) {
+      if (nested != 0) deepest = block->taken_at;  // the first block is taken with no search
+      nested += kSlotsPerBlock;
     }
     if (block->next.load() == nullptr) block->next.store(new Block);
-    block = block->next.load();
   }
   throw RecursionError(concat("more than ", kMaxNestedCalls,
                               " op calls are nested. Does a kernel call its own op without end?"));

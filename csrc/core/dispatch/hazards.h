@@ -16,6 +16,4 @@ extern HazardSlot no_hazard_slot;
 /// Takes tables that no op points to any more. It may release kernels, so the caller holds no lock.
 void retire_tables(std::vector<std::unique_ptr<OwnedTable>> tables) noexcept;
 
-[[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_out_of_stack();
-
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

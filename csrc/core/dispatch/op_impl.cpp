@@ -3,7 +3,6 @@
 #include "core/base/text.h"
 #include "core/dispatch/boxed_check.h"
 #include "core/dispatch/shortcuts.h"
-#include "core/registry/registry.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -94,8 +93,6 @@ OpImpl::OpImpl(Schema parsed, TagSet tags, Origin origin)
   own_handle = &handle_;
   close_shortcuts(shortcuts);
 }
-
-OpImpl::~OpImpl() { forget_op(*this); }
 
 bool has_keys(const Type& type) noexcept {
   return type.kind == Type::Kind::Tensor ||

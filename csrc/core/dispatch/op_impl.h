@@ -15,17 +15,18 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 /// A bit for each Value::Kind.
 using KindMask = std::uint16_t;
 
-/// What a boxed call needs to know about a parameter or a return.
+/// Lets a boxed call check a parameter or a return without reading its Type.
 struct BoxedSlot {
-  KindMask as_is;  // the kinds that fit with no further look
-  bool has_keys;
-  bool takes_keyed_tensor;  // both of those, for a Tensor
+  KindMask as_is;           // the kinds of value that fit it and need no conversion
+  bool has_keys;            // whether the tensors in it give the call their keys
+  bool takes_keyed_tensor;  // whether a Tensor both fits it and gives its keys, the commonest case
 };
 
 class FASTDISPATCH_API OpImpl final : public OpHeader {
  public:
   /// Throws SchemaError unless the schema can define an op.
   OpImpl(Schema parsed, TagSet tags, Origin origin);
+  /// It is in registry.cpp, because the op has to leave the registry.
   ~OpImpl() override;
 
   /// The handle that kernels get. It holds no count.
@@ -40,13 +41,15 @@ class FASTDISPATCH_API OpImpl final : public OpHeader {
   const std::vector<BoxedSlot> argument_slots;
   const std::vector<BoxedSlot> return_slots;
 
-  std::atomic<void*> python{nullptr};  // its Python object, once there is one
-  const OpImpl* older_permanent = nullptr;
+  std::atomic<void*> python{nullptr};       // its Python object, once there is one
+  const OpImpl* older_permanent = nullptr;  // see Op::make_permanent
 
   // Guarded by the registry's lock.
   Kernels kernels;
   std::forward_list<Shortcut> kept_shortcuts;
-  Word gates_ever = 0;  // that its shortcuts test; it only grows, which bounds kept_shortcuts
+  // Every gate that it has had a step for. Shortcuts test these and not the table's own, so that
+  // adding and removing a layer's kernel again and again needs no new shortcuts.
+  Word gates_ever = 0;
   bool is_removed = false;
 
  private:
@@ -61,14 +64,6 @@ inline OpImpl& impl_of(const Op& op) noexcept { return *static_cast<OpImpl*>(Acc
 
 /// Whether dispatch inspects arguments of this type.
 FASTDISPATCH_API bool has_keys(const Type& type) noexcept;
-
-/// Whether one value may stand for a whole list of this type. Not if its items are lists too: their
-/// sizes would multiply.
-inline bool repeats_one_value(const Type& list) noexcept {
-  const Type* item = list.element.get();
-  while (item->kind == Type::Kind::Optional) item = item->element.get();
-  return list.fixed_size != 0 && item->kind != Type::Kind::List;
-}
 
 /// A signature's code as C++.
 std::string describe_signature(std::string_view code);

@@ -8,10 +8,13 @@
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
-// to_backend never matches it, for no call has both a tie and the NumPy scalar's index. to_layer
-// never does, for its gate is outside its mask.
+// Fills the slots that have no shortcut, so that callers need not test for null. It is made to fail
+// both look-ups. to_backend would need a call with a tie whose backend is the NumPy scalar's, but a
+// scalar never ties. to_layer would need the gate to lie within the mask, and it does not.
 constexpr Shortcut kServesNobody{{.gate = kModes, .backend = kNumpyScalar | kTie},
                                  kBackendMask | kTie};
+
+constexpr Step kEndOfChain;
 
 bool is_typed(const Step& step) noexcept { return step.typed != nullptr; }
 
@@ -26,7 +29,7 @@ bool stands_alone(const Step& step) noexcept {
 const Shortcut* kept_copy(OpImpl& op, const Step& step, Word mask) {
   Shortcut copy{step, mask};
   const bool is_last = step.typed == step.kernel->entries.plain.typed || !is_typed(*step.next);
-  copy.next = is_last ? nullptr : kept_copy(op, *step.next, 0);
+  copy.next = is_last ? &kEndOfChain : kept_copy(op, *step.next, 0);
   copy.kernel = nullptr;
   const auto kept = std::ranges::find(op.kept_shortcuts, copy);
   return kept != op.kept_shortcuts.end() ? &*kept : &op.kept_shortcuts.emplace_front(copy);
@@ -76,7 +79,7 @@ void open_shortcuts(OpImpl& op) noexcept {
   for (unsigned bit = kFirstLayerBit; bit < table.by_gate.size(); ++bit) {
     const Step* const step = table.by_gate[bit];
     if (step == nullptr || step->backend != 0 || !stands_alone(*step)) continue;
-    const Shortcut* const shortcut = shortcut_to(op, *step, op.gates_ever & ~gates_below[bit]);
+    const Shortcut* const shortcut = shortcut_to(op, *step, op.gates_ever & ~keys_below(bit));
     shortcuts.by_layer[bit % Shortcuts::kSlots].store(shortcut, std::memory_order_release);
   }
 }

@@ -10,11 +10,11 @@ constinit std::atomic<const PythonHooks*> python_hooks{nullptr};
 
 #if defined(FASTDISPATCH_TLS_ACCESSOR)
 ThreadState& thread_state() noexcept {
-  static constinit thread_local ThreadState state{&no_hazard_slot, {}, {}, {}};
+  static constinit thread_local ThreadState state{{}, &no_hazard_slot};
   return state;
 }
 #else
-constinit thread_local ThreadState inline_thread_state{&no_hazard_slot, {}, {}, {}};
+constinit thread_local ThreadState inline_thread_state{{}, &no_hazard_slot};
 #endif
 
 }  // namespace detail

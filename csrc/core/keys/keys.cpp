@@ -8,7 +8,7 @@
 #include "core/base/lock.h"
 #include "core/base/single_instance.h"
 #include "core/base/text.h"
-#include "fastdispatch/detail/table.h"
+#include "fastdispatch/detail/chain.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {

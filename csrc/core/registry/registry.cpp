@@ -170,6 +170,10 @@ class Transaction {
     dropped_kernels_ = std::exchange(op.kernels, {});
   }
 
+  void change_ops_with(const Kernel& kernel) {
+    changed_.insert(kernel.ops.begin(), kernel.ops.end());
+  }
+
   OpImpl* find(std::string_view name) const {
     const auto found = registry_.named.find(name);
     return found != registry_.named.end() ? found->second.get() : nullptr;
@@ -283,6 +287,13 @@ Kernels kernels_of(const OpImpl& op) {
   return op.kernels;
 }
 
+void set_python_entry(Kernel& kernel, void* callable) {
+  Transaction transaction;
+  kernel.python = callable;
+  transaction.change_ops_with(kernel);
+  transaction.publish();
+}
+
 void remove_kernel(Kernel& kernel) {
   Transaction transaction;
   transaction.remove(kernel);
@@ -295,10 +306,10 @@ void remove_op(OpImpl& op) {
   transaction.publish();
 }
 
-void forget_op(OpImpl& op) noexcept {
-  Transaction().detach(op);
+OpImpl::~OpImpl() {
+  Transaction().detach(*this);
   // No call holds this table, for a call holds the op.
-  if (const Table* table = op.table.load()) delete &owned(*table);
+  if (const Table* last = table.load()) delete &owned(*last);
 }
 
 OpPtr find_op(std::string_view name) {

@@ -42,6 +42,9 @@ FASTDISPATCH_API Kernels kernels_left_behind(const Definition& definition);
 /// Its registrations now, oldest first.
 FASTDISPATCH_API Kernels kernels_of(const OpImpl& op);
 
+/// Lets calls go straight to a Python callable that was not known when its kernel was registered.
+FASTDISPATCH_API void set_python_entry(Kernel& kernel, void* callable);
+
 /// These two do nothing the second time.
 FASTDISPATCH_API void remove_kernel(Kernel& kernel);
 FASTDISPATCH_API void remove_op(OpImpl& op);
@@ -54,8 +57,5 @@ FASTDISPATCH_API std::string no_such_op(std::string_view name);
 
 /// Notes why a linked library registered nothing, for no_such_op to pass on.
 void note_failed_library(std::string reason);
-
-/// For ~OpImpl.
-void forget_op(OpImpl& op) noexcept;
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -76,7 +76,7 @@ std::string explain(const CallReport& call) {
     if (std::find(others.begin(), others.end(), kernel) == others.end()) others.push_back(kernel);
   }
   Lines steps;
-  for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
+  for (const Step* step : steps_of(chain)) {
     std::erase_if(others, [&](const auto& kernel) { return kernel.get() == step->kernel; });
     for (const Handler& handler : call.handlers_of(*step->kernel)) {
       steps.push_back(

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/dispatch/boxed_check.h"
 #include "core/dispatch/dispatch_table.h"
 #include "core/keys/keys.h"
+#include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
@@ -34,6 +36,13 @@ std::string keys_with_kernels(const Table& table) {
                        : concat("It has kernels for: ", join_some(names), ".");
 }
 
+void list_arrays(const Value& value, const std::string& name, std::vector<Inspected>& arrays) {
+  if (value.is_tensor()) arrays.push_back({name, type_name(value), keys_in_value(value)});
+  if (value.kind() != Value::Kind::List) return;
+  for (std::size_t i = 0; i < value.list().size(); ++i)
+    list_arrays(value.list()[i], concat(name, "[", i, "]"), arrays);
+}
+
 }  // namespace
 
 /// Keeps a message short however many arguments or kernels there are.
@@ -44,6 +53,15 @@ std::string join_some(std::vector<std::string> parts, std::string_view separator
     parts.resize(kMaxShown + 1);
   }
   return join(parts, separator);
+}
+
+std::vector<const Step*> steps_of(const Chain& chain) {
+  std::vector<const Step*> steps;
+  walk(chain, chain.first(), [&](const Step& step) {
+    steps.push_back(&step);
+    return false;
+  });
+  return steps;
 }
 
 std::string describe(const Inspected& argument) {
@@ -102,7 +120,7 @@ std::string no_kernel_message(const CallReport& call) {
 
   std::vector<std::string> declined;
   bool backend_declined = false;
-  for (const Step* step = chain.first(); step->kernel != nullptr; step = chain.after(*step)) {
+  for (const Step* step : steps_of(chain)) {
     for (const Handler& handler : call.handlers_of(*step->kernel))
       declined.push_back(handler.name +
                          (handler.refusal.empty() ? "" : " (" + handler.refusal + ")"));
@@ -126,6 +144,15 @@ std::string no_kernel_message(const CallReport& call) {
     return concat(text, " See ", variable, ".explain(...).");
   return concat(text, " Add one with @", variable, ".register(\"", slot, "\"), or see ", variable,
                 ".explain(...).");
+}
+
+void throw_no_kernel(const OpImpl& op, const Chain chain, const Stack& stack) {
+  CallReport call{op, chain};
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (op.argument_slots[i].has_keys)
+      list_arrays(stack[i], op.schema.arguments[i].name, call.arguments);
+  }
+  throw DispatchError(no_kernel_message(call));
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

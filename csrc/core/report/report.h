@@ -34,12 +34,17 @@ struct CallReport {
   };
 };
 
+FASTDISPATCH_API std::string explain(const CallReport& call);
+
 /// For a call that reached the end of its chain.
 FASTDISPATCH_API std::string no_kernel_message(const CallReport& call);
 
-FASTDISPATCH_API std::string explain(const CallReport& call);
+/// The same for a boxed call, as an exception.
+[[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_no_kernel(const OpImpl& op, Chain chain,
+                                                                     const Stack& stack);
 
-// The phrases that those two share.
+// What the message and the explanation share.
+std::vector<const Step*> steps_of(const Chain& chain);
 std::string join_some(std::vector<std::string> parts, std::string_view separator = ", ");
 std::string describe(const Inspected& argument);
 std::string argument_types(const CallReport& call);

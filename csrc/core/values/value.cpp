@@ -3,14 +3,52 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "core/values/conversion.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
-Value concrete(const Value& value) {
-  return value.kind() == Value::Kind::Object ? object_of(value).concrete() : value;
-}
+/// Values, as `convert` sees them.
+struct Values {
+  using Converted = std::optional<Value>;
+
+  static Converted keep(const Value& value) { return value; }
+  static bool is_none(const Value& value) noexcept { return value.is_none(); }
+  static bool is_list(const Value& value) noexcept { return value.kind() == Value::Kind::List; }
+  static Converted to_tensor(const Value& value) {
+    return value.is_tensor() ? keep(value) : Converted();
+  }
+
+  static Converted to_scalar(const Value& value, Type::Kind wanted) {
+    if (value.kind() == Value::Kind::Object) return object_of(value).to_scalar(wanted);
+    const Sort given = sort_of(value.kind());
+    const Sort made = converted_sort(given, wanted);
+    if (made == Sort::Other) return {};
+    if (made == given) return value;
+    if (given == Sort::Float) return Value(std::complex(value.to<double>()));
+    const std::int64_t integer = given == Sort::Bool ? value.to<bool>() : value.to<std::int64_t>();
+    if (made == Sort::Int) return Value(integer);
+    const auto real = static_cast<double>(integer);
+    return made == Sort::Float ? Value(real) : Value(std::complex(real));
+  }
+
+  static Converted map_items(const Value& list, const auto& convert_item) {
+    std::vector<Value> items;
+    for (const Value& each : list.list()) {
+      Converted item = convert_item(each);
+      if (!item) return {};
+      items.push_back(std::move(*item));
+    }
+    return Value(std::move(items));
+  }
+
+  static Converted repeat(const Value& value, const auto& convert_item, std::size_t count) {
+    const Converted item = convert_item(value);
+    if (!item) return {};
+    return Value(std::vector<Value>(count, *item));
+  }
+};
 
 }  // namespace
 
@@ -43,17 +81,25 @@ void throw_integer_too_large() {
   throw std::overflow_error("a Value holds signed 64-bit integers, and this one is larger");
 }
 
-std::int64_t to_int_slow(const Value& value) {
-  const Value plain = concrete(value);
-  if (plain.kind() == Value::Kind::Bool) return plain.to<bool>() ? 1 : 0;
-  if (plain.kind() != Value::Kind::Int) throw_wrong_kind(value, "int");
-  return plain.to<std::int64_t>();
+Sort sort_of(Value::Kind kind) noexcept {
+  switch (kind) {
+    case Value::Kind::Bool: return Sort::Bool;
+    case Value::Kind::Int: return Sort::Int;
+    case Value::Kind::Float: return Sort::Float;
+    case Value::Kind::Complex: return Sort::Complex;
+    case Value::Kind::String: return Sort::Str;
+    default: return Sort::Other;
+  }
 }
 
-bool to_bool_slow(const Value& value) {
-  const Value plain = concrete(value);
-  if (plain.kind() != Value::Kind::Bool) throw_wrong_kind(value, "bool");
-  return plain.to<bool>();
+std::optional<Value> convert(const Value& value, const Type& type) {
+  return convert(Values{}, value, type);
+}
+
+Value to_number(const Value& value, TypeKind wanted, const char* name) {
+  std::optional<Value> number = Values::to_scalar(value, wanted);
+  if (!number) throw_wrong_kind(value, name);
+  return std::move(*number);
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

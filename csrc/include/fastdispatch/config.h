@@ -3,7 +3,7 @@
 
 // Covers every layout and inline function in these headers. Raise it when one changes.
 #ifndef FASTDISPATCH_ABI_VERSION
-#define FASTDISPATCH_ABI_VERSION 1
+#define FASTDISPATCH_ABI_VERSION 2
 #endif
 
 #define FASTDISPATCH_DETAIL_PASTE(a, b) a##b
@@ -32,11 +32,13 @@
 
 #if defined(_MSC_VER) && !defined(__clang__)
 #define FASTDISPATCH_INLINE __forceinline
+#define FASTDISPATCH_INLINE_LAMBDA
 #define FASTDISPATCH_NOINLINE __declspec(noinline)
 #define FASTDISPATCH_ASSUME(fact) __assume(fact)
 #define FASTDISPATCH_COLD
 #else
 #define FASTDISPATCH_INLINE inline __attribute__((always_inline))
+#define FASTDISPATCH_INLINE_LAMBDA __attribute__((always_inline))
 #define FASTDISPATCH_NOINLINE __attribute__((noinline))
 #define FASTDISPATCH_ASSUME(fact) ((fact) ? void() : __builtin_unreachable())
 #define FASTDISPATCH_COLD __attribute__((cold))

@@ -27,20 +27,7 @@ struct Spelling {
 }  // namespace detail
 
 struct Type {
-  enum class Kind : std::uint8_t {
-    Tensor,
-    Bool,
-    Int,
-    Float,
-    Complex,
-    Scalar,
-    Str,
-    SymBool,
-    SymInt,
-    Opaque,
-    Optional,
-    List
-  };
+  using Kind = detail::TypeKind;
 
   Kind kind = Kind::Opaque;
   int fixed_size = 0;                   // the N of T[N], or 0

@@ -52,15 +52,17 @@ class TypedOp<R(Declared...)> {
 
   /// The rest of a shortcut whose first step has declined.
   FASTDISPATCH_NOINLINE R follow(In<Declared>... arguments, const detail::Step* step) const {
-    for (; step != nullptr; step = step->next) {
-      detail::Result<R> result;
-      if (call_typed(*step, result, arguments...)) return result.take();
-    }
+    detail::Result<R> result;
+    const auto takes = [&](const detail::Step& each) {
+      return call_typed(each, result, arguments...);
+    };
+    if (detail::walk({}, step, takes)) return result.take();
     Stack stack;
     (detail::push_argument(stack, arguments), ...);
     detail::throw_all_declined(*op_.inside_, op_.start_, stack);
   }
 
+  /// For a call with an open gate. Its first layer may have a shortcut too.
   FASTDISPATCH_NOINLINE R pass_gates(In<Declared>... arguments, detail::Word keys,
                                      detail::ThreadState& state, detail::Word open) const {
     const detail::Step* const step = shortcuts().to_layer(open);
@@ -73,43 +75,30 @@ class TypedOp<R(Declared...)> {
   }
 
   /// Returns false if the step declines.
-  FASTDISPATCH_INLINE bool run(const detail::Step& step, const detail::Chain chain,
-                               detail::ThreadState& state, detail::Result<R>& result,
-                               In<Declared>... arguments) const {
-    const detail::HandlerScope scope(state, *op_.inside_, step);
+  FASTDISPATCH_INLINE bool run(const detail::Step& step, detail::Word backend,
+                               detail::Result<R>& result, In<Declared>... arguments) const {
     if (step.typed != nullptr) return call_typed(step, result, arguments...);
     Stack stack;
     (detail::push_argument(stack, arguments), ...);
-    const bool handled = step.boxed(*op_.inside_->own_handle, stack, step, chain.backend());
+    const bool handled = step.boxed(*op_.inside_->own_handle, stack, step, backend);
     if (!handled || !detail::holds_results<R>(stack)) [[unlikely]]
       op_.check_left(step, handled, stack);
     if (handled) result.fill([&] { return detail::take_results(stack, std::type_identity<R>{}); });
     return handled;
   }
 
-  /// It has no loop, so that a layer which handles the call pays for none.
   FASTDISPATCH_NOINLINE R enter_chain(In<Declared>... arguments, detail::Word keys,
                                       detail::ThreadState& state) const {
-    if (!state.room.is_reached()) [[unlikely]]
+    if (!state.room.holds_this_frame()) [[unlikely]]
       detail::check_stack();
     const detail::Pin pin(*op_.inside_, state);
     const detail::Chain chain(pin.table(), keys, state, op_.start_);
-    const detail::Step* step = chain.first();
-    if (step->gate != 0) [[likely]] {
-      detail::Result<R> result;
-      if (run(*step, chain, state, result, arguments...)) [[likely]]
-        return result.take();
-      step = chain.after(*step);
-    }
-    return walk(arguments..., chain, step, state);
-  }
-
-  FASTDISPATCH_NOINLINE R walk(In<Declared>... arguments, const detail::Chain chain,
-                               const detail::Step* step, detail::ThreadState& state) const {
-    for (; step->kernel != nullptr; step = chain.after(*step)) {
-      detail::Result<R> result;
-      if (run(*step, chain, state, result, arguments...)) return result.take();
-    }
+    detail::Result<R> result;
+    const auto takes = [&](const detail::Step& step) FASTDISPATCH_INLINE_LAMBDA {
+      return run(step, chain.backend(), result, arguments...);
+    };
+    if (detail::run_chain(*op_.inside_, state, chain, chain.first(), takes)) [[likely]]
+      return result.take();
     Stack stack;
     (detail::push_argument(stack, arguments), ...);
     op_.throw_no_kernel(chain, stack);

@@ -21,13 +21,28 @@ class Value;
 
 namespace detail {
 
+/// Type::Kind. It is here because Value::to converts as a parameter of that type would.
+enum class TypeKind : std::uint8_t {
+  Tensor,
+  Bool,
+  Int,
+  Float,
+  Complex,
+  Scalar,
+  Str,
+  SymBool,
+  SymInt,
+  Opaque,
+  Optional,
+  List
+};
+
 /// A value of another language that C++ only passes along.
 class FASTDISPATCH_VISIBLE Object : public Counted {
  public:
   virtual std::string type_name() const = 0;
-  /// The plain value behind a symbolic one, and None for any other object.
-  virtual Value concrete() const = 0;
-  virtual bool is_symbolic() const noexcept = 0;
+  /// What a parameter of that scalar type makes of it, if it takes it.
+  virtual std::optional<Value> to_scalar(TypeKind wanted) const = 0;
 };
 
 template <class T>
@@ -50,8 +65,8 @@ struct Borrow {};
 [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_wrong_kind(const Value& value,
                                                                       const char* wanted);
 [[noreturn]] FASTDISPATCH_API FASTDISPATCH_COLD void throw_integer_too_large();
-FASTDISPATCH_API std::int64_t to_int_slow(const Value& value);
-FASTDISPATCH_API bool to_bool_slow(const Value& value);
+/// Throws TypeError unless the value converts. `name` is the type's, for the message.
+FASTDISPATCH_API Value to_number(const Value& value, TypeKind wanted, const char* name);
 
 }  // namespace detail
 
@@ -141,6 +156,7 @@ class Value {
 
  private:
   friend struct detail::Access;
+  using Wanted = detail::TypeKind;
   static constexpr std::uint64_t kKindMask = 0xff;
   static constexpr std::uint64_t kOwned = 0x100;
 
@@ -211,15 +227,16 @@ FASTDISPATCH_INLINE T Value::to() const& {
   } else if constexpr (std::same_as<T, Tensor>) {
     return tensor();
   } else if constexpr (std::same_as<T, bool>) {
-    return kind() == Kind::Bool ? integer_ != 0 : detail::to_bool_slow(*this);
+    return (kind() == Kind::Bool ? integer_
+                                 : detail::to_number(*this, Wanted::Bool, "bool").integer_) != 0;
   } else if constexpr (std::same_as<T, std::int64_t>) {
-    return kind() == Kind::Int ? integer_ : detail::to_int_slow(*this);
+    return kind() == Kind::Int ? integer_ : detail::to_number(*this, Wanted::Int, "int").integer_;
   } else if constexpr (std::same_as<T, double>) {
-    if (kind() == Kind::Float) return real_;
-    if (kind() != Kind::Bool) expect(Kind::Int, "float");
-    return static_cast<double>(integer_);
+    return kind() == Kind::Float ? real_ : detail::to_number(*this, Wanted::Float, "float").real_;
   } else if constexpr (std::same_as<T, std::complex<double>>) {
-    return kind() == Kind::Complex ? unbox<T>() : T(to<double>());
+    return kind() == Kind::Complex
+               ? unbox<T>()
+               : detail::to_number(*this, Wanted::Complex, "complex").template unbox<T>();
   } else if constexpr (std::same_as<T, std::string>) {
     return string();
   } else if constexpr (detail::kIsOptional<T>) {

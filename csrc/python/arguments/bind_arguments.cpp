@@ -19,7 +19,7 @@ FASTDISPATCH_NOINLINE void BoundArguments::collect_extras(const Given& given) {
   own(parameters.var_kwargs, Ref::checked(PyDict_New()));
   PyObject* const* value = given.values + positional.size();
   for (PyObject* name : given.names()) {
-    if (parameters.find(name) == parameters.count)
+    if (parameters.at_keyword(name) == parameters.var_kwargs)
       check_status(PyDict_SetItem((*this)[parameters.var_kwargs], name, *value));
     ++value;
   }
@@ -36,11 +36,9 @@ FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) {
     slots[i] = i < placed ? given.values[i] : nullptr;
   const std::span<PyObject* const> names = given.names();
   for (std::size_t k = 0; k < names.size(); ++k) {
-    const std::size_t index = parameters.find(names[k]);
-    if (index == parameters.count) {
-      if (parameters.var_kwargs == parameters.count) return fail(Misfit::UnknownKeyword, k);
-      continue;
-    }
+    const std::size_t index = parameters.at_keyword(names[k]);
+    if (index == parameters.count) return fail(Misfit::UnknownKeyword, k);
+    if (index == parameters.var_kwargs) continue;
     if (slots[index] != nullptr) return fail(Misfit::Repeated, index);
     slots[index] = given.values[positional + k];
   }
@@ -68,7 +66,8 @@ FASTDISPATCH_NOINLINE bool BoundArguments::convert_at(std::size_t index) {
   return true;
 }
 
-bool BoundArguments::try_bind(const Given& given) {
+template <bool kConverts>
+bool BoundArguments::fill(const Given& given) {
   if (!place(given)) return false;
   PyObject** slot = data();
   for (const Parameter& parameter : op_.parameters->list) {
@@ -78,12 +77,21 @@ bool BoundArguments::try_bind(const Given& given) {
       if (*slot == nullptr) return fail(Misfit::Missing, index);
       if (parameter.default_has_keys) [[unlikely]]
         keys_ = detail::merge(keys_, keys_of(*slot));
-    } else if (!parameter.takes_as_is(*slot, keys_) && !convert_at(index)) {
+    } else if (kConverts && !parameter.takes_as_is(*slot, keys_) && !convert_at(index)) {
       return false;
     }
     ++slot;
   }
   return true;
+}
+
+template bool BoundArguments::fill<true>(const Given& given);
+template bool BoundArguments::fill<false>(const Given& given);
+
+Ref BoundArguments::convert_one(std::size_t index, PyObject* value) {
+  (*this)[index] = value;
+  if (!convert_at(index)) throw_misfit({});
+  return Ref::share((*this)[index]);
 }
 
 void BoundArguments::throw_misfit(const Given& given) const {

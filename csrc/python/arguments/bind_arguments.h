@@ -66,7 +66,7 @@ class BoundArguments : public ArgumentVector {
   explicit BoundArguments(const OpObject& op) : ArgumentVector(op.parameters->count), op_(op) {}
 
   /// False if the call does not fit. It throws only what an argument's own code raises.
-  bool try_bind(const Given& given);
+  bool try_bind(const Given& given) { return fill<true>(given); }
 
   /// Throws TypeError if the call does not fit.
   void bind(const Given& given) {
@@ -74,11 +74,21 @@ class BoundArguments : public ArgumentVector {
       throw_misfit(given);
   }
 
+  /// The same, but it looks at no value.
+  void bind_unconverted(const Given& given) {
+    if (!fill<false>(given)) throw_misfit(given);
+  }
+
+  /// Converts one value as `bind` would, or throws what it would.
+  Ref convert_one(std::size_t index, PyObject* value);
+
   Word keys() const noexcept { return keys_; }
 
  private:
   enum class Misfit : std::uint8_t { TooMany, UnknownKeyword, Repeated, Missing, WrongType };
 
+  template <bool kConverts>
+  bool fill(const Given& given);
   bool place(const Given& given);
   void collect_extras(const Given& given);
   bool convert_at(std::size_t index);

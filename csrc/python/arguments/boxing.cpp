@@ -7,6 +7,7 @@
 #include "python/arguments/convert.h"
 #include "python/arrays/array_export.h"
 #include "python/arrays/python_tensor.h"
+#include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -15,19 +16,19 @@ using detail::concat;
 
 class PythonObject final : public detail::Object {
  public:
-  PythonObject(PyObject* object, Type::Kind kind) : object(Ref::share(object)), kind_(kind) {}
+  explicit PythonObject(PyObject* object) : object(Py_NewRef(object)) {}
+  ~PythonObject() override {
+    holds_gil() ? decref_in_call(object) : decref_from_any_thread(object);
+  }
 
   std::string type_name() const override {
     const WithGil gil;
-    return type_name_of(object.get());
+    const PythonScope scope;
+    return type_name_of(object);
   }
-  Value concrete() const override;
-  bool is_symbolic() const noexcept override { return kind_ != Type::Kind::Opaque; }
+  std::optional<Value> to_scalar(Type::Kind wanted) const override;
 
-  const SharedRef object;
-
- private:
-  Type::Kind kind_;  // Opaque, SymBool or SymInt
+  PyObject* const object;
 };
 
 std::optional<std::int64_t> small_integer(PyObject* integer) noexcept {
@@ -48,14 +49,14 @@ Value box_opaque(PyObject* value) {
     if (PyUnicode_AsUTF8AndSize(value, nullptr) != nullptr) return utf8_of(value);
     PyErr_Clear();
   }
-  return detail::object_value(new PythonObject(value, Type::Kind::Opaque));
+  return detail::object_value(new PythonObject(value));
 }
 
 /// `where()` begins a message, such as "ns::f(): argument 'x'".
 template <class Where>
 Value box(PyObject* value, const Type& type, const Where& where) {
   switch (type.kind) {
-    case Type::Kind::Tensor: return make_tensor(value);
+    case Type::Kind::Tensor: return make_tensor(value, keys_of(value));
     case Type::Kind::Opaque: return box_opaque(value);
     case Type::Kind::Optional: return value == Py_None ? Value() : box(value, *type.element, where);
     default: break;
@@ -77,26 +78,29 @@ Value box(PyObject* value, const Type& type, const Where& where) {
   }
   Value boxed = box_opaque(exact.get());
   if (boxed.kind() != Value::Kind::Object) return boxed;
-  if (!PyLong_Check(exact.get()) && !PyUnicode_Check(exact.get()))
-    return detail::object_value(new PythonObject(exact.get(), type.kind));
-  if (PyLong_Check(exact.get()))
+  if (PyLong_CheckExact(exact.get()))
     throw std::overflow_error(concat(where(), " does not fit the 64 bits of a C++ integer"));
-  throw ValueError(concat(where(), " holds a lone surrogate, which C++ cannot take"));
+  if (PyUnicode_CheckExact(exact.get()))
+    throw ValueError(concat(where(), " holds a lone surrogate, which C++ cannot take"));
+  return boxed;  // it is symbolic
 }
 
-Value PythonObject::concrete() const {
-  if (!is_symbolic()) return {};
+std::optional<Value> PythonObject::to_scalar(Type::Kind wanted) const {
   const WithGil gil;
-  const Type plain{.kind = kind_ == Type::Kind::SymBool ? Type::Kind::Bool : Type::Kind::Int,
-                   .element = nullptr};
-  return box(object.get(), plain, [&] { return concat("the value of a ", type_name()); });
+  const PythonScope scope;
+  const Type type{.kind = wanted, .element = nullptr};
+  Word keys = 0;
+  const Ref exact = convert(object, type, keys);
+  if (!exact) return {};
+  return box(exact.get(), type, [&] { return concat("the value of a ", type_name()); });
 }
 
-/// Skips the conversions for the commonest arguments.
+/// Takes the commonest arguments, which need no conversion and run no Python code.
 FASTDISPATCH_INLINE bool push_plain(PyObject* value, const Parameter& parameter, Stack& stack) {
   if (parameter.takes == Parameter::Takes::Tensor) {
-    if (value == Py_None && parameter.is_optional) return false;
-    stack.push(make_tensor(value));
+    Word keys = 0;
+    if ((value == Py_None && parameter.is_optional) || !merge_class_keys(keys, value)) return false;
+    stack.push(make_tensor(value, keys));
   } else if (parameter.takes == Parameter::Takes::Bool && PyBool_Check(value)) {
     stack.push(value == Py_True);
   } else if (PyFloat_CheckExact(value)) {
@@ -140,7 +144,7 @@ Ref unbox(const Value& value, const Array& array) {
     }
     case Value::Kind::Object: break;
   }
-  return Ref::share(static_cast<const PythonObject&>(detail::object_of(value)).object.get());
+  return Ref::share(static_cast<const PythonObject&>(detail::object_of(value)).object);
 }
 
 Word backend_of(const Tensor& tensor) noexcept {
@@ -165,6 +169,7 @@ void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack
   for (const Parameter& parameter : op.parameters->list) {
     PyObject* const value = *arguments++;
     if (push_plain(value, parameter, stack)) continue;
+    const PythonScope scope;
     stack.push(box(value, *parameter.type, [&] {
       return concat(op.impl->name, "(): argument '", printable(parameter.name.get()), "'");
     }));

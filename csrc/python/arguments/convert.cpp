@@ -1,23 +1,30 @@
 #include "python/arguments/convert.h"
 
 #include "core/base/text.h"
-#include "core/dispatch/op_impl.h"
+#include "core/values/conversion.h"
 
 namespace fastdispatch::python {
 namespace {
 
 using Kind = Type::Kind;
+using detail::Sort;
 
-Ref to_plain_bool(PyObject* value) {
-  if (PyBool_Check(value)) return Ref::share(value);
-  if ((traits_of(value) & kNumpyBool) == 0) return {};
-  const int truth = PyObject_IsTrue(value);
-  check_status(truth);
-  return Ref::share(truth != 0 ? Py_True : Py_False);
+Sort sort_of(PyObject* value) {
+  // True and False are singletons, so two pointer tests settle nearly every bool.
+  if (value == Py_True || value == Py_False) return Sort::Bool;
+  if (PyLong_CheckExact(value)) return Sort::Int;
+  if (PyFloat_CheckExact(value)) return Sort::Float;
+  const Traits traits = traits_of(value);
+  if ((traits & kSymBool) != 0) return Sort::SymBool;
+  if ((traits & kSymInt) != 0) return Sort::SymInt;
+  if ((traits & kNumpyBool) != 0) return Sort::Bool;
+  if (PyUnicode_Check(value)) return Sort::Str;
+  if ((traits & kNumpyFloat) != 0 || PyFloat_Check(value)) return Sort::Float;
+  if ((traits & kNumpyComplex) != 0 || PyComplex_Check(value)) return Sort::Complex;
+  return PyIndex_Check(value) != 0 ? Sort::Int : Sort::Other;
 }
 
-Ref to_plain_int(PyObject* value) {
-  if (PyIndex_Check(value) == 0) return {};
+Ref to_index(PyObject* value) {
   Ref index = Ref::steal(PyNumber_Index(value));
   if (index) return index;
   // Every array has __index__, and all but a few refuse in this way.
@@ -26,70 +33,74 @@ Ref to_plain_int(PyObject* value) {
   return {};
 }
 
-Ref to_int(PyObject* value) {
-  if (PyLong_CheckExact(value)) return Ref::share(value);
-  if ((traits_of(value) & kSymInt) == 0) return to_plain_int(value);
-  const Ref result = call_method(value, names.guard);
-  // A symbol's __index__ would ask its guard again, perhaps forever.
-  return (traits_of(result.get()) & kSymInt) == 0 ? to_plain_int(result.get()) : Ref();
-}
-
-Ref make_float(double value) {
-  if (value == -1.0 && PyErr_Occurred() != nullptr) throw_python_error();
-  return Ref::checked(PyFloat_FromDouble(value));
-}
-
-bool is_float(PyObject* value) {
-  return PyFloat_Check(value) || (traits_of(value) & kNumpyFloat) != 0;
-}
-
-bool is_complex(PyObject* value) {
-  return PyComplex_Check(value) || (traits_of(value) & kNumpyComplex) != 0;
-}
-
-Ref to_float(PyObject* value) {
-  if (PyFloat_CheckExact(value)) return Ref::share(value);
-  if (is_float(value)) return make_float(PyFloat_AsDouble(value));
-  const Ref integer = to_int(value);
-  return integer ? make_float(PyLong_AsDouble(integer.get())) : Ref();
-}
-
-Ref to_complex(PyObject* value) {
-  if (PyComplex_CheckExact(value)) return Ref::share(value);
-  const Ref number = is_complex(value) ? Ref::share(value) : to_float(value);
-  if (!number) return {};
-  const Py_complex parts = PyComplex_AsCComplex(number.get());
+/// An object of exactly the class that `sort` names.
+Ref make_exact(PyObject* value, Sort sort) {
+  if (sort == Sort::Str) return Ref::checked(PyUnicode_FromObject(value));
+  if (sort == Sort::Bool) {
+    const int truth = PyObject_IsTrue(value);
+    check_status(truth);
+    return Ref::share(truth != 0 ? Py_True : Py_False);
+  }
+  if (Py_IS_TYPE(value, sort == Sort::Float ? &PyFloat_Type : &PyComplex_Type))
+    return Ref::share(value);
+  const Py_complex parts =
+      sort == Sort::Float ? Py_complex{PyFloat_AsDouble(value), 0} : PyComplex_AsCComplex(value);
   if (parts.real == -1.0 && PyErr_Occurred() != nullptr) throw_python_error();
-  return Ref::checked(PyComplex_FromCComplex(parts));
+  return Ref::checked(sort == Sort::Float ? PyFloat_FromDouble(parts.real)
+                                          : PyComplex_FromCComplex(parts));
 }
 
-Ref to_scalar(PyObject* value) {
-  if (PyFloat_CheckExact(value) || PyLong_CheckExact(value)) return Ref::share(value);
-  if (Ref flag = to_bool(value)) return flag;
-  if (is_float(value)) return to_float(value);
-  return is_complex(value) ? to_complex(value) : to_int(value);
-}
+/// Python's objects, as detail::convert sees them.
+struct Objects {
+  using Converted = Ref;
 
-Ref to_list(PyObject* value, const Type& type, Word& keys) {
-  if (!is_list_or_tuple(value)) {
-    const bool may_repeat = detail::repeats_one_value(type) && PyIter_Check(value) == 0;
-    Ref item = may_repeat ? convert(value, *type.element, keys) : Ref();
-    if (!item) return {};
-    return build_tuple(static_cast<std::size_t>(type.fixed_size),
-                       [&](std::size_t) { return item; });
+  static Ref keep(PyObject* value) noexcept { return Ref::share(value); }
+  static bool is_none(PyObject* value) noexcept { return value == Py_None; }
+  static bool is_list(PyObject* value) noexcept { return is_list_or_tuple(value); }
+
+  Ref to_tensor(PyObject* value) const {
+    keys = detail::merge(keys, keys_of(value));
+    return keep(value);
   }
-  Ref converted;  // a list, begun at the first item that changes
-  for (Py_ssize_t i = 0; const Ref item = item_at(value, i); ++i) {
-    const Ref exact = convert(item.get(), *type.element, keys);
-    if (!exact) return {};
-    if (!converted && exact.get() != item.get()) {
-      const Ref so_far = Ref::checked(PyTuple_GetSlice(snapshot(value).get(), 0, i));
-      converted = Ref::checked(PySequence_List(so_far.get()));
+
+  static Ref to_scalar(PyObject* value, Kind wanted) {
+    Sort given = sort_of(value);
+    const Sort made = detail::converted_sort(given, wanted);
+    if (made == Sort::Other) return {};
+    Ref plain = keep(value);
+    if (made == Sort::SymBool || made == Sort::SymInt) return plain;
+    if (given == Sort::SymBool || given == Sort::SymInt) {
+      plain = call_method(value, names.guard);
+      given = sort_of(plain.get());
+      // Asking another symbol for its guard might never end.
+      if (given > Sort::Int || (made == Sort::Bool && given != Sort::Bool)) return {};
     }
-    if (converted) check_status(PyList_Append(converted.get(), exact.get()));
+    if (given <= Sort::Int && made != Sort::Bool) plain = to_index(plain.get());
+    return plain && made != Sort::Int ? make_exact(plain.get(), made) : plain;
   }
-  return converted ? snapshot(converted.get()) : Ref::share(value);
-}
+
+  /// The list itself if no item changes, and else a tuple.
+  static Ref map_items(PyObject* list, const auto& convert_item) {
+    Ref converted;  // begun at the first item that changes
+    for (Py_ssize_t i = 0; const Ref item = item_at(list, i); ++i) {
+      const Ref exact = convert_item(item.get());
+      if (!exact) return {};
+      if (!converted && exact.get() != item.get()) {
+        const Ref so_far = Ref::checked(PyTuple_GetSlice(snapshot(list).get(), 0, i));
+        converted = Ref::checked(PySequence_List(so_far.get()));
+      }
+      if (converted) check_status(PyList_Append(converted.get(), exact.get()));
+    }
+    return converted ? snapshot(converted.get()) : keep(list);
+  }
+
+  static Ref repeat(PyObject* value, const auto& convert_item, std::size_t count) {
+    Ref item = PyIter_Check(value) == 0 ? convert_item(value) : Ref();
+    return item ? build_tuple(count, [&](std::size_t) { return item; }) : Ref();
+  }
+
+  Word& keys;
+};
 
 std::string describe_object(PyObject* value, const Type& type) {
   if (type.kind == Kind::Optional) return describe_object(value, *type.element);
@@ -108,32 +119,8 @@ std::string describe_object(PyObject* value, const Type& type) {
 
 }  // namespace
 
-Ref to_bool_slow(PyObject* value) {
-  if ((traits_of(value) & kSymBool) == 0) return to_plain_bool(value);
-  return to_plain_bool(call_method(value, names.guard).get());
-}
-
 Ref convert(PyObject* value, const Type& type, Word& keys) {
-  switch (type.kind) {
-    case Kind::Tensor: keys = detail::merge(keys, keys_of(value)); break;
-    case Kind::Opaque: break;
-    case Kind::Bool: return to_bool(value);
-    case Kind::Int: return to_int(value);
-    case Kind::SymBool:
-      if (PyBool_Check(value) || (traits_of(value) & kSymBool) != 0) break;
-      return to_bool_slow(value);
-    case Kind::SymInt:
-      if (PyLong_CheckExact(value) || (traits_of(value) & kSymInt) != 0) break;
-      return to_int(value);
-    case Kind::Float: return to_float(value);
-    case Kind::Complex: return to_complex(value);
-    case Kind::Scalar: return to_scalar(value);
-    case Kind::Str:
-      return PyUnicode_Check(value) ? Ref::checked(PyUnicode_FromObject(value)) : Ref();
-    case Kind::Optional: return value == Py_None ? none() : convert(value, *type.element, keys);
-    case Kind::List: return to_list(value, type, keys);
-  }
-  return Ref::share(value);
+  return detail::convert(Objects{keys}, value, type);
 }
 
 std::string describe_misfit(PyObject* value, const Type& type) {

@@ -8,14 +8,6 @@
 
 namespace fastdispatch::python {
 
-Ref to_bool_slow(PyObject* value);
-
-// True and False are singletons, so two pointer tests settle nearly every call.
-inline Ref to_bool(PyObject* value) {
-  if (value == Py_True || value == Py_False) return Ref::share(value);
-  return to_bool_slow(value);
-}
-
 /// The object as a kernel gets it, or null if it does not fit. It may run Python code, and throws
 /// what that raises. The keys of the arrays in it are merged into `keys`.
 Ref convert(PyObject* value, const Type& type, Word& keys);

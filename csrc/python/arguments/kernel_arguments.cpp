@@ -84,15 +84,6 @@ PyObject* call_keeping(PyObject* function, const BoundCall& call, const Keep& ke
   return PyObject_Vectorcall(function, values.data(), count, keywords.get());
 }
 
-}  // namespace
-
-bool is_at_default(const BoundCall& call, std::size_t index) {
-  const Parameters& parameters = *call.op.parameters;
-  if (index == parameters.var_args) return extra_args(call).empty();
-  if (index == parameters.var_kwargs) return extra_kwargs(call) == nullptr;
-  return is_equal_immutable(call.arguments[index], parameters.list[index].default_value.get());
-}
-
 Ref canonical_args(const BoundCall& call) {
   const std::size_t named = call.op.parameters->positional;
   const std::span<PyObject* const> extra = extra_args(call);
@@ -109,6 +100,40 @@ Ref canonical_kwargs(const BoundCall& call) {
     check_status(PyDict_SetItem(kwargs.get(), parameters.list[i].name.get(), call.arguments[i]));
   if (PyObject* const more = extra_kwargs(call)) check_status(PyDict_Update(kwargs.get(), more));
   return kwargs;
+}
+
+}  // namespace
+
+bool is_at_default(const BoundCall& call, std::size_t index) {
+  const Parameters& parameters = *call.op.parameters;
+  if (index == parameters.var_args) return extra_args(call).empty();
+  if (index == parameters.var_kwargs) return extra_kwargs(call) == nullptr;
+  return is_equal_immutable(call.arguments[index], parameters.list[index].default_value.get());
+}
+
+void check_handler_args(const OpObject& op, PyObject* args) {
+  const Parameters& parameters = *op.parameters;
+  const auto given = static_cast<std::size_t>(Py_SIZE(args));
+  if (given == 0 || parameters.at_position(given - 1) != parameters.count) return;
+  throw TypeError(detail::concat(op.impl->name, "() takes ",
+                                 detail::count_of(parameters.positional, "positional argument"),
+                                 ", but args holds ", given));
+}
+
+Ref several_results(const OpObject& op, PyObject* out) {
+  const std::size_t count = op.impl->schema.returns.size();
+  Ref results = is_list_or_tuple(out) ? snapshot(out) : Ref();
+  if (results && items_of(results.get()).size() == count) return results;
+  throw TypeError(detail::concat(op.impl->name, " returns a tuple of ", count, " values, and this ",
+                                 type_name_of(out), " is not one"));
+}
+
+PyObject* call_handler(PyObject* handler, PyObject* method, const BoundCall& call) {
+  const Ref args = canonical_args(call);
+  const Ref kwargs = canonical_kwargs(call);
+  PyObject* vector[] = {handler, as_object(&call.op), args.get(), kwargs.get()};
+  if (method != nullptr) return PyObject_VectorcallMethod(method, vector, 4, nullptr);
+  return PyObject_Vectorcall(handler, vector + 1, 3 | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
 }
 
 PyObject* call_canonical(PyObject* function, const BoundCall& call,
@@ -131,9 +156,9 @@ PyObject* call_body(PyObject* body, const BoundCall& call) {
   for (std::size_t i = 0; i < positional; ++i)
     values[i] = i < parameters.positional ? call.arguments[i] : given.values[i];
   for (std::size_t k = 0; k < names.size(); ++k) {
-    const std::size_t index = parameters.find(names[k]);
+    const std::size_t index = parameters.at_keyword(names[k]);
     values[positional + k] =
-        index != parameters.count ? call.arguments[index] : given.values[positional + k];
+        index != parameters.var_kwargs ? call.arguments[index] : given.values[positional + k];
   }
   return PyObject_Vectorcall(body, values.data(), positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
                              given.keywords);

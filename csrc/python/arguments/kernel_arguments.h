@@ -10,19 +10,32 @@ namespace fastdispatch::python {
 /// A call whose arguments are bound.
 struct BoundCall {
   OpObject& op;
-  PyObject* const* arguments;    // one for each parameter
-  const Given* given = nullptr;  // null if it came from C++, or through a mode or a layer
+  PyObject* const* arguments;  // one for each parameter
+  Word keys = 0;
+  const Given* given = nullptr;  // null if it came from C++, or a handler passed it on
 };
 
 /// Whether the argument is the default itself or an equal immutable value. For *args and **kwargs,
 /// whether it is empty.
 bool is_at_default(const BoundCall& call, std::size_t index);
 
-/// The `args` and `kwargs` of a fallback, a mode or a wrapper.
-Ref canonical_args(const BoundCall& call);
-Ref canonical_kwargs(const BoundCall& call);
+/// Throws TypeError if a handler's `args` holds more than the op takes.
+void check_handler_args(const OpObject& op, PyObject* args);
+
+/// The results of an op that has several, as a tuple. Throws TypeError unless `out` holds them.
+Ref several_results(const OpObject& op, PyObject* out);
+
+/// Whether a kernel's result, which may be null, is NotImplemented. If so it is released.
+FASTDISPATCH_INLINE bool has_declined(PyObject* out) noexcept {
+  if (out != Py_NotImplemented) return false;
+  Py_DECREF(out);
+  return true;
+}
 
 // These return null if the function raised.
+
+/// Calls a fallback, or that method of a mode or a wrapper, with the op, `args` and `kwargs`.
+PyObject* call_handler(PyObject* handler, PyObject* method, const BoundCall& call);
 
 /// Passes the canonical form, less the parameters that `takes` denies. Empty, it denies none.
 PyObject* call_canonical(PyObject* function, const BoundCall& call, const std::vector<bool>& takes);

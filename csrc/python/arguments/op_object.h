@@ -4,14 +4,14 @@
 // the op, so both go when the last reference to an op without a name does.
 #pragma once
 
+#include "core/base/text.h"
 #include "core/dispatch/op_impl.h"
+#include "fastdispatch/errors.h"
 #include "python/arguments/parameters.h"
 
 namespace fastdispatch::python {
 
 using detail::OpImpl;
-
-struct AliasMap;
 
 struct OpObject {
   PyObject ob_base;
@@ -20,25 +20,15 @@ struct OpObject {
   const Parameters* parameters;
   PyObject* name;
   PyObject* tags;
-  const AliasMap* aliases;
-};
-
-/// What op.below(layer) returns.
-struct BelowObject {
-  PyObject ob_base;
-  vectorcallfunc vectorcall;
-  OpObject* op;  // strong
-  unsigned start;
 };
 
 inline OpObject& as_op(PyObject* object) noexcept { return *reinterpret_cast<OpObject*>(object); }
 
 /// Throws TypeError for anything else.
-OpObject& op_from_python(PyObject* object);
-
-/// The op's one object, made on first use. It lives as long as the caller holds the op.
-OpObject& object_of(OpImpl& op);
-
-void add_op_types(PyObject* module);
+inline OpObject& op_from_python(PyObject* object) {
+  if (!Py_IS_TYPE(object, as_type(package.op_class)))
+    throw TypeError(detail::concat("expected an op, not ", type_name_of(object)));
+  return as_op(object);
+}
 
 }  // namespace fastdispatch::python

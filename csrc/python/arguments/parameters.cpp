@@ -1,5 +1,7 @@
 #include "python/arguments/parameters.h"
 
+#include <algorithm>
+
 #include "python/arguments/boxing.h"
 
 namespace fastdispatch::python {
@@ -41,10 +43,37 @@ Parameter make_parameter(const Argument& argument) {
       .type = &argument.type};
 }
 
+bool is_list(const Type& type) noexcept {
+  return type.kind == Type::Kind::Optional ? is_list(*type.element) : type.kind == Type::Kind::List;
+}
+
+bool share_an_alias_set(const Argument& first, const Argument& second) {
+  return std::ranges::any_of(first.alias_sets, [&](const std::string& name) {
+    return name != "*" && std::ranges::count(second.alias_sets, name) != 0;
+  });
+}
+
+std::vector<AliasedReturn> aliased_returns_of(const Schema& schema) {
+  std::vector<AliasedReturn> returns;
+  for (std::size_t index = 0; index < schema.returns.size(); ++index) {
+    const Argument& result = schema.returns[index];
+    AliasedReturn aliased{index, {}, result.is_write, is_list(result.type)};
+    for (std::size_t i = 0; i < schema.arguments.size(); ++i) {
+      const Argument& argument = schema.arguments[i];
+      // A written return is replaced by its argument, and a list cannot stand for one tensor.
+      const bool fits = result.is_write ? is_list(argument.type) == aliased.is_list
+                                        : detail::has_keys(result.type);
+      if (fits && share_an_alias_set(result, argument)) aliased.arguments.push_back(i);
+    }
+    if (!aliased.arguments.empty()) returns.push_back(std::move(aliased));
+  }
+  return returns;
+}
+
 }  // namespace
 
 Parameters::Parameters(const Schema& schema, const FunctionShape* function)
-    : count(schema.arguments.size()) {
+    : count(schema.arguments.size()), aliased_returns(aliased_returns_of(schema)) {
   list.reserve(count);
   for (const Argument& argument : schema.arguments) {
     list.push_back(make_parameter(argument));
@@ -60,6 +89,7 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
     if (function->has_var_kwargs) --var_kwargs;
     for (std::size_t i = 0; i < count; ++i) {
       const Ref& value = list[i].default_value = function->defaults[i];
+      body_has_defaults = body_has_defaults || value;
       list[i].default_has_keys = value && value.get() != Py_None && detail::has_keys(*list[i].type);
     }
   }
@@ -69,16 +99,16 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
   }
 }
 
-std::size_t Parameters::find(PyObject* keyword) const noexcept {
+std::size_t Parameters::at_keyword(PyObject* keyword) const noexcept {
   for (std::size_t i = positional_only; i < var_kwargs; ++i) {
-    if (list[i].name.get() == keyword) return i != var_args ? i : count;
+    if (list[i].name.get() == keyword) return i != var_args ? i : var_kwargs;
   }
   // Only a name that was built at run time is not interned.
-  if (!PyUnicode_Check(keyword) || PyUnicode_CHECK_INTERNED(keyword) != 0) return count;
+  if (!PyUnicode_Check(keyword) || PyUnicode_CHECK_INTERNED(keyword) != 0) return var_kwargs;
   for (std::size_t i = positional_only; i < var_kwargs; ++i) {
-    if (PyUnicode_Compare(list[i].name.get(), keyword) == 0) return i != var_args ? i : count;
+    if (PyUnicode_Compare(list[i].name.get(), keyword) == 0) return i != var_args ? i : var_kwargs;
   }
-  return count;
+  return var_kwargs;
 }
 
 }  // namespace fastdispatch::python

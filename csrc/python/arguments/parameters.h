@@ -38,6 +38,14 @@ struct FunctionShape {
   bool has_var_kwargs;  // its last keyword-only one
 };
 
+/// A return that shares an alias set with an argument.
+struct AliasedReturn {
+  std::size_t index;
+  std::vector<std::size_t> arguments;  // several only if the schema leaves a choice
+  bool is_write;
+  bool is_list;
+};
+
 struct Parameters {
   explicit Parameters(const Schema& schema, const FunctionShape* function = nullptr);
 
@@ -51,8 +59,13 @@ struct Parameters {
     }(std::make_index_sequence<kCount>());
   }
 
-  /// The index of the parameter that a keyword names, or `count`.
-  std::size_t find(PyObject* keyword) const noexcept;
+  /// The parameter that takes the positional argument at that place, or `count` if none does.
+  std::size_t at_position(std::size_t position) const noexcept {
+    return position < positional ? position : var_args;
+  }
+
+  /// The same for a keyword.
+  std::size_t at_keyword(PyObject* keyword) const noexcept;
 
   // In order: positional, *args, keyword-only, **kwargs.
   std::vector<Parameter> list;
@@ -65,7 +78,9 @@ struct Parameters {
   bool is_variadic = false;
   bool writes = false;
   bool from_function = false;  // then the schema says nothing of aliasing
-  Ref keywords;                // a tuple of the keyword-only names, or null
+  bool body_has_defaults = false;
+  std::vector<AliasedReturn> aliased_returns;
+  Ref keywords;  // a tuple of the keyword-only names, or null
 };
 
 }  // namespace fastdispatch::python

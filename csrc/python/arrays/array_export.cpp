@@ -77,8 +77,7 @@ PyObject* dlpack_device(PyObject* self, PyObject*) noexcept {
 
 void deallocate_export(PyObject* self) noexcept {
   tensor_in(self).~Tensor();
-  PyObject_Free(self);
-  Py_DECREF(export_type);
+  free_object(self);
 }
 
 Ref make_export(const Tensor& tensor) {

@@ -20,7 +20,7 @@ std::uint32_t assign_version(PyTypeObject* type) noexcept {
 #if PY_VERSION_HEX >= 0x030C0000
   return PyUnstable_Type_AssignVersionTag(type) != 0 ? version_of(type) : 0;
 #else
-  _PyType_Lookup(type, names.keys);
+  find_in_class(type, names.keys);
   return PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG) ? version_of(type) : 0;
 #endif
 }

@@ -12,7 +12,7 @@
 
 namespace fastdispatch::python {
 
-/// The low bits of a key word, and above them these. _classes.py works them out.
+/// The low bits of a key word, and above them these. The package's `classify` works them out.
 using Traits = std::uint32_t;
 
 inline constexpr Traits kClassKeys = detail::kBackendMask | detail::kSkipsBackend;
@@ -30,15 +30,8 @@ inline constexpr Traits kKnown = 1U << 31U;      // so that an empty entry match
 /// Each entry is a version tag above its traits.
 inline constinit std::array<std::atomic<std::uint64_t>, 4096> traits_cache{};
 
-FASTDISPATCH_INLINE std::uint32_t version_of(PyTypeObject* type) noexcept {
-#if defined(Py_GIL_DISABLED)
-  return std::atomic_ref(type->tp_version_tag).load(std::memory_order_relaxed);
-#else
-  return type->tp_version_tag;
-#endif
-}
-
-/// The traits if the cache has them, and else something with another top half or without kKnown.
+/// The traits, if the cache has them. Otherwise a number that is at least kKnown: the XOR clears
+/// the version and that bit only in the class's own entry.
 FASTDISPATCH_INLINE std::uint64_t probe_traits(PyTypeObject* type) noexcept {
   const std::uint64_t version = version_of(type);
   return traits_cache[version % traits_cache.size()].load(std::memory_order_relaxed) ^

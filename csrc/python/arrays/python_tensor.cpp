@@ -8,6 +8,7 @@
 #include "python/arrays/foreign_view.h"
 #include "python/arrays/numpy_view.h"
 #include "python/arrays/torch_tensor.h"
+#include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -26,6 +27,7 @@ class PythonTensor final : public detail::TensorImpl {
 
   std::string type_name() const override {
     const WithGil gil;
+    const PythonScope scope;
     return type_name_of(object());
   }
 
@@ -73,6 +75,7 @@ class PythonTensor final : public detail::TensorImpl {
   FASTDISPATCH_NOINLINE void make_any_view() const {
     // Python code may run and let another thread in, so the view is made aside. The first one
     // stays.
+    const PythonScope scope;
     detail::ArrayView made;
     Ref keeper = find_view(made);
     locked([&] {
@@ -138,8 +141,8 @@ void PythonTensor::destroy() const noexcept {
   this->~PythonTensor();
   if (holds_gil()) [[likely]] {
     pool.give(block);
-    if (keeper != nullptr) decref(keeper);
-    decref(held);
+    if (keeper != nullptr) decref_in_call(keeper);
+    decref_in_call(held);
   } else {
     ::operator delete(block);
     if (keeper != nullptr) decref_from_any_thread(keeper);
@@ -155,8 +158,7 @@ const PythonTensor* from_python(const Tensor& tensor) noexcept {
 
 }  // namespace
 
-Tensor make_tensor(PyObject* object) {
-  const Word keys = keys_of(object);
+Tensor make_tensor(PyObject* object, Word keys) {
   const Traits traits = traits_of(object);
   return detail::Access::make<Tensor>(new (pool.take()) PythonTensor(object, keys, traits));
 }

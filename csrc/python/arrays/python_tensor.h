@@ -6,8 +6,8 @@
 
 namespace fastdispatch::python {
 
-/// Takes any object. Its memory is looked for only when C++ asks.
-Tensor make_tensor(PyObject* object);
+/// Takes any object, with its keys. Its memory is looked for only when C++ asks.
+Tensor make_tensor(PyObject* object, detail::Word keys);
 
 /// Tells the array's library that a kernel has written it, if C++ has seen its memory.
 void mark_written(const Tensor& tensor);

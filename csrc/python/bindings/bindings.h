@@ -1,21 +1,32 @@
-// The parts of the module that pybind11 binds, which is all that is off the call path.
+// The parts of the module, and what their files share.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
-#include "python/runtime/ref.h"
+#include "python/runtime/key_objects.h"
 
 namespace fastdispatch::python {
 
 namespace py = pybind11;
 
+// These are on the call path, and so use CPython's own API.
+void add_guards(PyObject* module);
+void add_op_index(PyObject* module);
+void add_op_types(PyObject* module);
+
+// pybind11 binds the rest.
 void bind_keys(py::module_& module);
 void bind_profile(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_replay(py::module_& module);
+void bind_schema(py::module_& module);
 
 inline py::object to_pybind(Ref object) {
   return py::reinterpret_steal<py::object>(object.release());
 }
+
+inline Key key_of(py::handle key) { return key_from_python(key.ptr()); }
+inline py::object wrap(Key key) { return to_pybind(key_to_python(key)); }
+inline py::object wrap(KeySet keys) { return to_pybind(key_set_to_python(keys)); }
 
 }  // namespace fastdispatch::python

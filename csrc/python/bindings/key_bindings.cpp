@@ -13,10 +13,13 @@ namespace {
 
 using detail::Access;
 
-Key key_of(py::handle key) { return key_from_python(key.ptr()); }
-py::object wrap(Key key) { return to_pybind(key_to_python(key)); }
-py::object wrap(KeySet keys) { return to_pybind(key_set_to_python(keys)); }
 KeySet join(const py::tuple& keys) { return key_set_from_python(items_of(keys.ptr())); }
+
+KeySet keys_on(const py::tuple& objects) {
+  Word keys = 0;
+  for (PyObject* each : items_of(objects.ptr())) keys = detail::merge(keys, keys_of(each));
+  return detail::key_set_of(detail::call_keys(keys, synced_state()));
+}
 
 void bind_key_table(py::module_& module) {
   module.def("backend", [](const py::str& name, std::optional<int> priority) {
@@ -60,11 +63,10 @@ void bind_tags(py::module_& module) {
 void bind_classes(py::module_& module) {
   module.def("keys_of",
              [](py::handle object) { return wrap(detail::key_set_of(keys_of(object.ptr()))); });
-  module.def("backend_of", [](const py::tuple& arguments) {
-    Word keys = 0;
-    for (PyObject* each : items_of(arguments.ptr())) keys = detail::merge(keys, keys_of(each));
-    const Word backend = detail::call_backend(keys, synced_state());
-    return backend != 0 ? wrap(Access::make<Key>(backend)) : py::none();
+  module.def("keys_on", [](const py::tuple& objects) { return wrap(keys_on(objects)); });
+  module.def("backend_of", [](const py::tuple& objects) {
+    const std::optional<Key> backend = keys_on(objects).backend();
+    return backend ? wrap(*backend) : py::none();
   });
   module.def("is_array", [](py::handle object) { return is_array(object.ptr()); });
   module.def("forget_traits", forget_traits);

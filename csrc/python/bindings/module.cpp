@@ -1,19 +1,13 @@
 // fastdispatch._core.
 #include "core/dispatch/python_hooks.h"
 #include "fastdispatch/errors.h"
-#include "python/arguments/op_object.h"
 #include "python/arrays/array_export.h"
 #include "python/bindings/bindings.h"
-#include "python/bindings/op_index.h"
-#include "python/bindings/schema_bindings.h"
 #include "python/call/call_report.h"
 #include "python/call/cpp_step.h"
 #include "python/call/python_kernel.h"
-#include "python/features/aliasing.h"
-#include "python/features/call_key.h"
-#include "python/features/overloads.h"
+#include "python/features/features.h"
 #include "python/guards/guard_list.h"
-#include "python/guards/guard_object.h"
 #include "python/runtime/deferred_count.h"
 
 namespace fastdispatch::python {
@@ -52,7 +46,9 @@ void add_names() {
            .missing = intern("__missing__").release(),
            .dispatch = intern("dispatch").release(),
            .wrapper = intern("__fastdispatch__").release(),
-           .guard = intern("guard").release()};
+           .guard = intern("guard").release(),
+           .load = intern("load").release(),
+           .greenlet = intern("greenlet").release()};
 }
 
 void sync_state() {
@@ -97,8 +93,8 @@ void initialise(py::module_& module) {
   add_names();
   add_errors(module);
   for (const auto add :
-       {add_word_types, add_op_types, add_op_index, add_overloads, add_context_types, add_guards,
-        add_explain, add_export_type, add_aliasing, add_call_keys})
+       {add_word_types, add_op_types, add_op_index, add_overloads, add_context_cell, add_entry_type,
+        add_guards, add_explain, add_export_type, add_aliasing, add_call_keys})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

@@ -1,8 +1,8 @@
-#include "python/bindings/op_index.h"
-
+// The base of fd.ops, which finds an op by its name in one probe.
 #include "core/registry/registry.h"
 #include "fastdispatch/errors.h"
-#include "python/arguments/op_object.h"
+#include "python/bindings/bindings.h"
+#include "python/call/call.h"
 
 namespace fastdispatch::python {
 namespace {

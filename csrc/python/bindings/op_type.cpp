@@ -1,21 +1,24 @@
-#include "python/arguments/op_object.h"
-
+// The types of an op and of op.below(layer).
 #include <structmember.h>
 
 #include <bit>
 
 #include "core/base/text.h"
 #include "core/registry/registry.h"
-#include "fastdispatch/errors.h"
+#include "python/bindings/bindings.h"
 #include "python/call/call.h"
 #include "python/call/python_kernel.h"
-#include "python/features/aliasing.h"
-#include "python/features/call_key.h"
-#include "python/features/map_arguments.h"
-#include "python/runtime/deferred_count.h"
+#include "python/features/features.h"
 
 namespace fastdispatch::python {
 namespace {
+
+struct BelowObject {
+  PyObject ob_base;
+  vectorcallfunc vectorcall;
+  OpObject* op;  // strong
+  unsigned start;
+};
 
 constinit PyTypeObject* below_type = nullptr;
 
@@ -28,7 +31,12 @@ int traverse_op(PyObject* self, visitproc visit, void* arg) noexcept {
   Py_VISIT(Py_TYPE(self));
   if (!is_sole_holder(self)) return 0;
   Py_VISIT(self);
-  return visit_own_kernels(*as_op(self).impl, visit, arg);
+  // Nothing waits for Python while it holds the registry's lock, so the collector may take it.
+  for (const auto& kernel : detail::kernels_of(*as_op(self).impl)) {
+    if (!kernel->is_python || kernel->shared) continue;
+    if (const int stop = as_python(*kernel)->traverse(visit, arg)) return stop;
+  }
+  return 0;
 }
 
 int clear_op(PyObject* self) noexcept {
@@ -39,17 +47,10 @@ int clear_op(PyObject* self) noexcept {
   return 0;
 }
 
-void free_object(PyObject* self) noexcept {
-  PyTypeObject* const type = Py_TYPE(self);
-  type->tp_free(self);
-  Py_DECREF(type);
-}
-
 void deallocate_op(PyObject* self) noexcept {
   PyObject_GC_UnTrack(self);
   const OpObject& op = as_op(self);
   delete op.parameters;
-  delete op.aliases;
   Py_XDECREF(op.name);
   Py_XDECREF(op.tags);
   if (op.impl != nullptr) op.impl->release();
@@ -58,6 +59,12 @@ void deallocate_op(PyObject* self) noexcept {
 
 PyObject* bind_as_method(PyObject* self, PyObject* instance, PyObject*) noexcept {
   return instance == nullptr ? Py_NewRef(self) : PyMethod_New(self, instance);
+}
+
+PyObject* call_below(PyObject* self, PyObject* const* values, std::size_t count,
+                     PyObject* keywords) noexcept {
+  const auto& target = *reinterpret_cast<BelowObject*>(self);
+  return bind_and_call(as_object(target.op), values, count, keywords, {target.start, true});
 }
 
 PyObject* below(PyObject* self, PyObject* layer) noexcept {
@@ -97,43 +104,7 @@ PyObject* repr_below(PyObject* self) noexcept {
   });
 }
 
-Ref make_object(OpImpl& impl) {
-  PyTypeObject* const type = as_type(package.op_class);
-  auto parameters = std::make_unique<Parameters>(impl.schema);
-  auto aliases = std::make_unique<AliasMap>(impl.schema);
-  Ref name = make_text(impl.name);
-  Ref tags = make_word(package.tag_set_class, detail::Access::inside(impl.tags));
-  Ref object = Ref::checked(type->tp_alloc(type, 0));
-  OpObject& op = as_op(object.get());
-  op.vectorcall = choose_vectorcall(*parameters);
-  op.impl = detail::OpPtr::share(&impl).detach();
-  op.parameters = parameters.release();
-  op.name = name.release();
-  op.tags = tags.release();
-  op.aliases = aliases.release();
-  call_method(object.get(), names.describe);
-  return object;
-}
-
 }  // namespace
-
-OpObject& op_from_python(PyObject* object) {
-  if (!Py_IS_TYPE(object, as_type(package.op_class)))
-    throw TypeError(detail::concat("expected an op, not ", type_name_of(object)));
-  return as_op(object);
-}
-
-OpObject& object_of(OpImpl& op) {
-  void* object = op.python.load();
-  if (object == nullptr) [[unlikely]] {
-    Ref made = make_object(op);
-    if (op.python.compare_exchange_strong(object, made.get())) {
-      defer_counting(made.get());  // its cycle already leaves it to the collector
-      object = made.release();
-    }
-  }
-  return *static_cast<OpObject*>(object);
-}
 
 void add_op_types(PyObject* module) {
   constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL;

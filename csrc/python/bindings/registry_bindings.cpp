@@ -12,9 +12,7 @@
 #include "python/arguments/convert.h"
 #include "python/bindings/bindings.h"
 #include "python/call/call.h"
-#include "python/call/cpp_step.h"
 #include "python/call/python_kernel.h"
-#include "python/guards/guard_list.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -31,14 +29,12 @@ detail::Origin to_core(const Origin& origin) {
 OpImpl& impl_of(py::handle op) { return *op_from_python(op.ptr()).impl; }
 
 /// None stands for the default kernel, or for no backend.
-Word word_or_zero(py::handle key) {
-  return key.is_none() ? 0 : detail::word_of(key_from_python(key.ptr()));
-}
+Word word_or_zero(py::handle key) { return key.is_none() ? 0 : detail::word_of(key_of(key)); }
 
 std::shared_ptr<Kernel> make_python_kernel(py::handle function, Kernel::Role role, py::handle key,
                                            bool may_override, const Origin& origin,
-                                           std::vector<bool> takes = {}) {
-  auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role, std::move(takes));
+                                           PyObject* takes = Py_None) {
+  auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role, takes);
   kernel->key = word_or_zero(key);
   kernel->may_override = may_override;
   kernel->origin = to_core(origin);
@@ -101,72 +97,77 @@ py::object define_function(Schema schema, Word tag_bits, const Origin& origin, b
 }
 
 Registration register_kernel(py::handle op, py::handle key, py::handle backend, py::handle function,
-                             bool may_override, const Origin& origin,
-                             std::optional<std::vector<bool>> takes) {
+                             bool may_override, const Origin& origin, py::handle takes) {
   OpImpl& impl = impl_of(op);
-  if (takes && takes->size() != impl.schema.arguments.size())
-    throw ValueError("takes needs one flag for each parameter");
-  const auto kernel = make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin,
-                                         takes.value_or(std::vector<bool>()));
+  const auto kernel =
+      make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin, takes.ptr());
   kernel->backend = word_or_zero(backend);
   kernel->target = impl.name;
   return detail::add({kernel, OpPtr::share(&impl)});
 }
 
 Registration register_fallback(const py::str& name_space, py::handle key, py::handle function,
-                               bool may_override, const Origin& origin) {
+                               bool may_override, const Origin& origin, py::handle takes) {
   const auto kernel =
-      make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin);
+      make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin, takes.ptr());
   kernel->target = utf8_of(name_space.ptr());
   return detail::add({kernel});
 }
 
-/// A callable that runs one C++ kernel and nothing else.
-py::object wrap_cpp_kernel(py::handle op, const std::shared_ptr<Kernel>& kernel) {
-  const detail::Step step = detail::make_step(*kernel, impl_of(op).signature);
-  const auto run = [kernel, step](py::handle self, const py::args& args, const py::kwargs& kwargs) {
-    const OpObject& target = as_op(self.ptr());
-    const py::tuple values = args + py::tuple(kwargs.attr("values")());
-    const py::tuple keywords(kwargs);
-    BoundArguments bound(target);
-    bound.bind({items_of(values.ptr()).data(), args.size(), keywords.ptr()});
-    const Word backend = detail::call_backend(bound.keys(), state_for_call());
-    return to_pybind(run_cpp_step(target, step, bound.data(), backend));
+/// Binds a call, and runs one kernel on it as if a handler had passed it on.
+py::object run_alone(py::handle op, const Kernel& kernel, const py::args& args,
+                     const py::kwargs& kwargs) {
+  OpObject& target = op_from_python(op.ptr());
+  const py::tuple values = args + py::tuple(kwargs.attr("values")());
+  const py::tuple keywords(kwargs);
+  BoundArguments bound(target);
+  bound.bind({items_of(values.ptr()).data(), args.size(), keywords.ptr()});
+  ThreadState& state = state_for_call();
+  const detail::Step step = kernel.is_python ? detail::Step{.kernel = &kernel}
+                                             : detail::make_step(kernel, target.impl->signature);
+  return to_pybind(Ref::checked(
+      run_step(step, {target, bound.data()}, detail::call_backend(bound.keys(), state), state)));
+}
+
+std::shared_ptr<Kernel> newest_kernel(py::handle op, Word key) {
+  const detail::Kernels kernels = detail::kernels_of(impl_of(op));
+  const auto newest = std::find_if(kernels.rbegin(), kernels.rend(), [&](const auto& kernel) {
+    return kernel->key == key && kernel->backend == 0;
+  });
+  return newest != kernels.rend() ? *newest : nullptr;
+}
+
+py::object kernel_at(py::handle op, py::handle key) {
+  const std::shared_ptr<Kernel> kernel = newest_kernel(op, word_or_zero(key));
+  if (!kernel) return py::none();
+  if (kernel->is_python) return to_pybind(Ref::share(as_python(*kernel)->registered.get()));
+  const auto run = [kernel](py::handle self, const py::args& args, const py::kwargs& kwargs) {
+    return run_alone(self, *kernel, args, kwargs);
   };
   return to_pybind(
       Ref::checked(PyMethod_New(py::cpp_function(run, py::name("cpp_kernel")).ptr(), op.ptr())));
 }
 
-/// call_taking(op, function, takes, *args, **kwargs) runs a kernel that was found to lack some
-/// parameters only after it was registered. `takes` has a byte for each parameter.
-PyObject* call_taking(PyObject*, PyObject* const* values, Py_ssize_t count,
-                      PyObject* keywords) noexcept {
-  return entry_point([&] {
-    constexpr Py_ssize_t kLeading = 3;
-    OpObject& op = op_from_python(count >= kLeading ? values[0] : Py_None);
-    const auto flags = py::handle(values[2]).cast<std::string_view>();
-    if (flags.size() != op.parameters->count)
-      throw ValueError("takes needs one flag for each parameter");
-    BoundArguments bound(op);
-    bound.bind({values + kLeading, static_cast<std::size_t>(count - kLeading), keywords});
-    const BoundCall call{op, bound.data()};
-    const std::vector<bool> takes(flags.begin(), flags.end());
-    for (std::size_t i = 0; i < takes.size(); ++i) {
-      if (!takes[i] && !is_at_default(call, i)) return Ref::share(Py_NotImplemented);
-    }
-    return Ref::steal(call_canonical(values[1], call, takes));
-  });
+py::object call_default_kernel(py::handle op, const py::args& args, const py::kwargs& kwargs) {
+  const std::shared_ptr<Kernel> kernel = newest_kernel(op, 0);
+  return kernel ? run_alone(op, *kernel, args, kwargs) : to_pybind(Ref::share(Py_NotImplemented));
 }
 
-py::object kernel_at(py::handle op, py::handle key) {
-  const Word word = word_or_zero(key);
-  const detail::Kernels kernels = detail::kernels_of(impl_of(op));
-  const auto newest = std::find_if(kernels.rbegin(), kernels.rend(), [&](const auto& kernel) {
-    return kernel->key == word && kernel->backend == 0;
-  });
-  if (newest == kernels.rend()) return py::none();
-  if (!(*newest)->is_python) return wrap_cpp_kernel(op, *newest);
-  return to_pybind(Ref::share(static_cast<const PythonKernel&>(**newest).function.get()));
+/// For each argument of such a call, the index of its parameter.
+py::tuple parameters_of(py::handle op, std::size_t positional, const py::tuple& keywords) {
+  const OpObject& target = op_from_python(op.ptr());
+  const std::vector<PyObject*> values(positional + keywords.size(), Py_None);
+  BoundArguments(target).bind_unconverted({values.data(), positional, keywords.ptr()});
+  py::list indices;
+  for (std::size_t i = 0; i < positional; ++i) indices.append(target.parameters->at_position(i));
+  for (const py::handle name : keywords) indices.append(target.parameters->at_keyword(name.ptr()));
+  return indices;
+}
+
+py::object convert_argument(py::handle op, std::size_t index, py::handle value) {
+  const OpObject& target = op_from_python(op.ptr());
+  if (index >= target.parameters->count) throw py::index_error();
+  return to_pybind(BoundArguments(target).convert_one(index, value.ptr()));
 }
 
 py::tuple describe_kernel(const Kernel& kernel, bool in_force) {
@@ -178,7 +179,7 @@ py::tuple describe_kernel(const Kernel& kernel, bool in_force) {
                         key_or_none(kernel.backend), kernel.role == Kernel::Role::Fallback,
                         in_force, to_pybind(make_text(kernel.origin.module)),
                         to_pybind(make_text(kernel.origin.file)), kernel.origin.line,
-                        py::handle(python != nullptr ? python->function.get() : Py_None));
+                        py::handle(python != nullptr ? python->registered.get() : Py_None));
 }
 
 /// In the order of the chain, each followed by those that it overrides.
@@ -201,10 +202,6 @@ py::list list_kernels(py::handle op) {
 }  // namespace
 
 void bind_registry(py::module_& module) {
-  static PyMethodDef functions[] = {{"call_taking", function_cast<PyCFunction>(call_taking),
-                                     METH_FASTCALL | METH_KEYWORDS, nullptr},
-                                    {}};
-  check_status(PyModule_AddFunctions(module.ptr(), functions));
   py::class_<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
   module.def("define", define);
   module.def("define_function", define_function);
@@ -212,6 +209,9 @@ void bind_registry(py::module_& module) {
   module.def("register_kernel", register_kernel);
   module.def("register_fallback", register_fallback);
   module.def("kernel_at", kernel_at);
+  module.def("call_default_kernel", call_default_kernel);
+  module.def("parameters_of", parameters_of);
+  module.def("convert_argument", convert_argument);
   module.def("remove_op", [](py::handle op) { detail::remove_op(impl_of(op)); });
   module.def("schema_of",
              [](py::handle op) { return std::make_shared<Schema>(impl_of(op).schema); });

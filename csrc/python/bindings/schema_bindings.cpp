@@ -1,6 +1,4 @@
 // fastdispatch.parse_schema, Schema and Argument.
-#include <pybind11/pybind11.h>
-
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -10,9 +8,7 @@
 #include "fastdispatch/errors.h"
 #include "fastdispatch/schema.h"
 #include "python/arguments/boxing.h"
-#include "python/bindings/schema_bindings.h"
-
-namespace py = pybind11;
+#include "python/bindings/bindings.h"
 
 namespace fastdispatch::python {
 namespace {

@@ -1,13 +1,12 @@
 #include "python/call/call.h"
 
-#include <algorithm>
 #include <array>
 
 #include "fastdispatch/detail/pin.h"
 #include "python/call/call_report.h"
 #include "python/call/cpp_step.h"
 #include "python/call/python_kernel.h"
-#include "python/guards/guard_list.h"
+#include "python/runtime/deferred_count.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -16,34 +15,17 @@ using detail::Chain;
 using detail::Pin;
 using detail::Step;
 
-/// PyObject_Vectorcall less its check of the result, which our own caller makes.
+/// Our own caller checks the result.
 FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, const Given& arguments) {
   auto* const callable = static_cast<PyObject*>(kernel);
-  const vectorcallfunc function = PyFunction_Check(callable)
-                                      ? reinterpret_cast<PyFunctionObject*>(callable)->vectorcall
-                                      : PyObject_Vectorcall;
-  return function(callable, arguments.values, arguments.count_and_flag, arguments.keywords);
+  return vectorcall_of(callable)(callable, arguments.values, arguments.count_and_flag,
+                                 arguments.keywords);
 }
 
-/// A call that a mode, a layer or a wrapper passes on has lost the form that its caller gave it.
-FASTDISPATCH_INLINE bool is_passed_on(const OpObject& op, unsigned start,
+/// A handler may also pass a call on by calling the op again, since it is off meanwhile.
+FASTDISPATCH_INLINE bool is_passed_on(const OpObject& op, Entrance entrance,
                                       const ThreadState& state) {
-  return start != 0 || state.handlers.op == op.impl;
-}
-
-FASTDISPATCH_NOINLINE PyObject* walk(OpObject& op, unsigned start, const Chain chain,
-                                     const Step* step, ThreadState& state,
-                                     PyObject* const* arguments, const Given given) {
-  const BoundCall call{op, arguments, is_passed_on(op, start, state) ? nullptr : &given};
-  for (; step->kernel != nullptr; step = chain.after(*step)) {
-    const detail::HandlerScope scope(state, *op.impl, *step);
-    PyObject* const out = step->kernel->is_python
-                              ? run_python_step(*step, call)
-                              : run_cpp_step(op, *step, arguments, chain.backend()).release();
-    if (out != Py_NotImplemented) return out;
-    Py_DECREF(out);
-  }
-  throw_no_kernel(call, chain);
+  return entrance.is_passed_on || state.handlers.op == op.impl;
 }
 
 /// Bound arguments, and the two vectorcalls that a kernel may get with no more work.
@@ -55,45 +37,52 @@ struct Ready {
   bool is_unconverted;
 };
 
-FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, unsigned start, const Ready& ready) {
+FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, OpObject& op,
+                                         Entrance entrance, ThreadState& state, Word keys,
+                                         PyObject* const* arguments, const Given given) {
+  const BoundCall call{op, arguments, keys, is_passed_on(op, entrance, state) ? nullptr : &given};
+  PyObject* out = nullptr;
+  const auto takes = [&](const Step& each) {
+    out = run_step(each, call, chain.backend(), state);
+    return !has_declined(out);
+  };
+  if (!detail::run_chain(*op.impl, state, chain, step, takes)) throw_no_kernel(call, chain);
+  return out;
+}
+
+/// Most calls meet no handler, and their first step takes their arguments as they are. That step is
+/// tried here, with no scope around it; run_from does all the rest.
+FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Ready& ready) {
   PyObject* const* const arguments = ready.canonical.values;
   ThreadState& state = state_for_call();
   const Pin pin(*op.impl, state);
-  const Step* const step = Chain::plain_first(pin.table(), ready.keys, state, start);
+  const auto go_on = [&](const Step* step, const Chain chain) FASTDISPATCH_INLINE_LAMBDA {
+    return run_from(step, chain, op, entrance, state, ready.keys, arguments, ready.given);
+  };
+  const Step* const step = Chain::plain_first(pin.table(), ready.keys, state, entrance.start);
   if (step == nullptr) [[unlikely]] {
-    const Chain chain(pin.table(), ready.keys, state, start);
-    return walk(op, start, chain, chain.first(), state, arguments, ready.given);
+    const Chain chain(pin.table(), ready.keys, state, entrance.start);
+    return go_on(chain.first(), chain);
   }
   PyObject* out = nullptr;
   if (step->python != nullptr && ready.is_canonical) [[likely]] {
     out = call_kernel(step->python, ready.canonical);
-  } else if (step->body != nullptr && ready.is_unconverted && !is_passed_on(op, start, state)) {
+  } else if (step->body != nullptr && ready.is_unconverted && !is_passed_on(op, entrance, state)) {
     out = call_kernel(step->body, ready.given);
   } else if (step->typed != nullptr) {
     out = run_cpp_step(op, *step, arguments, ready.keys).release();
   } else {
-    return walk(op, start, Chain(pin.table(), ready.keys), step, state, arguments, ready.given);
+    return go_on(step, Chain(pin.table(), ready.keys));
   }
-  if (out != Py_NotImplemented) [[likely]]
+  if (!has_declined(out)) [[likely]]
     return out;
-  Py_DECREF(out);
-  return walk(op, start, Chain(pin.table(), ready.keys), step->next, state, arguments, ready.given);
-}
-
-FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
-                                              std::size_t count, PyObject* keywords,
-                                              unsigned start) noexcept {
-  return entry_point([&] {
-    const Given given{values, count, keywords};
-    BoundArguments bound(as_op(self));
-    bound.bind(given);
-    return Ref::steal(call_bound(as_op(self), start, bound, given));
-  });
+  synced_state();
+  return go_on(step->next, Chain(pin.table(), ready.keys));
 }
 
 PyObject* call_any(PyObject* self, PyObject* const* values, std::size_t count,
                    PyObject* keywords) noexcept {
-  return bind_and_call(self, values, count, keywords, 0);
+  return bind_and_call(self, values, count, keywords, {});
 }
 
 /// For an op with so many parameters, none of them keyword-only. If the caller gives them all by
@@ -107,17 +96,45 @@ PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t c
       keywords == nullptr && PyVectorcall_NARGS(count) == kCount &&
       op.parameters->take_as_is(std::span<PyObject* const, kCount>(values, kCount), keys);
   if (!is_canonical) [[unlikely]]
-    return bind_and_call(self, values, count, keywords, 0);
+    return bind_and_call(self, values, count, keywords, {});
   try {
     const Given given{values, count, nullptr};
-    return dispatch(op, 0, {keys, given, true, given, true});
+    return dispatch(op, {}, {keys, given, true, given, true});
   } catch (...) {
     raise_current_exception();
     return nullptr;
   }
 }
 
+Ref make_object(OpImpl& impl) {
+  PyTypeObject* const type = as_type(package.op_class);
+  auto parameters = std::make_unique<Parameters>(impl.schema);
+  Ref name = make_text(impl.name);
+  Ref tags = make_word(package.tag_set_class, detail::Access::inside(impl.tags));
+  Ref object = Ref::checked(type->tp_alloc(type, 0));
+  OpObject& op = as_op(object.get());
+  op.vectorcall = choose_vectorcall(*parameters);
+  op.impl = detail::OpPtr::share(&impl).detach();
+  op.parameters = parameters.release();
+  op.name = name.release();
+  op.tags = tags.release();
+  call_method(object.get(), names.describe);
+  return object;
+}
+
 }  // namespace
+
+OpObject& object_of(OpImpl& op) {
+  void* object = op.python.load();
+  if (object == nullptr) [[unlikely]] {
+    Ref made = make_object(op);
+    if (op.python.compare_exchange_strong(object, made.get())) {
+      defer_counting(made.get());  // its cycle already leaves it to the collector
+      object = made.release();
+    }
+  }
+  return *static_cast<OpObject*>(object);
+}
 
 vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept {
   constexpr std::array kUnrolled{call_positional<0>, call_positional<1>, call_positional<2>,
@@ -127,19 +144,30 @@ vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept {
   return is_unrolled ? kUnrolled[parameters.count] : call_any;
 }
 
-PyObject* call_below(PyObject* below, PyObject* const* values, std::size_t count,
-                     PyObject* keywords) noexcept {
-  const auto& target = *reinterpret_cast<BelowObject*>(below);
-  return bind_and_call(as_object(target.op), values, count, keywords, target.start);
+FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* op, PyObject* const* values,
+                                              std::size_t count, PyObject* keywords,
+                                              Entrance entrance) noexcept {
+  return entry_point([&] {
+    const Given given{values, count, keywords};
+    BoundArguments bound(as_op(op));
+    bound.bind(given);
+    return Ref::steal(call_bound(as_op(op), bound, given, entrance));
+  });
 }
 
-PyObject* call_bound(OpObject& op, unsigned start, const BoundArguments& bound,
-                     const Given& given) {
+PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given,
+                     Entrance entrance) {
   const Parameters& parameters = *op.parameters;
   const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
                         parameters.keywords.get()};
-  return dispatch(op, start,
+  return dispatch(op, entrance,
                   {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
+}
+
+PyObject* run_step(const Step& step, const BoundCall& call, Word backend, ThreadState& state) {
+  const PythonScope scope(state);
+  return step.kernel->is_python ? run_python_step(step, call)
+                                : run_cpp_step(call.op, step, call.arguments, backend).release();
 }
 
 }  // namespace fastdispatch::python

@@ -7,7 +7,7 @@
 #include "python/arguments/inspected.h"
 #include "python/call/modes_and_wrappers.h"
 #include "python/call/python_kernel.h"
-#include "python/guards/guard_list.h"
+#include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -35,10 +35,11 @@ std::vector<detail::Handler> handlers_of(const Kernel& kernel, const BoundCall& 
   if (kernel.role == Kernel::Role::Modes) return describe_each(active_modes(), true);
   if (kernel.role == Kernel::Role::Wrappers) return describe_each(wrapper_classes(call), false);
   detail::Handler handler = detail::handler_of(kernel);
-  if (const PythonKernel* const python = as_python(kernel)) {
-    if (const std::string place = locate(python->function.get()); !place.empty())
+  const PythonKernel* const python = as_python(kernel);
+  if (const Callee* const callee = python != nullptr ? python->callee(false) : nullptr) {
+    if (const std::string place = locate(callee->function.get()); !place.empty())
       handler.place = ": " + place;
-    if (const Parameter* const missed = python->missed_parameter(call)) {
+    if (const Parameter* const missed = callee->missed_parameter(call)) {
       handler.refusal = concat("it lacks the parameter '", printable(missed->name.get()),
                                "', which is not at its default");
     }

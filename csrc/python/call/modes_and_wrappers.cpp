@@ -8,60 +8,41 @@
 namespace fastdispatch::python {
 namespace {
 
-/// The serials of the modes that are off. It belongs to the thread, so no task inherits it.
-std::vector<std::uint64_t>& modes_off() {
-  thread_local std::vector<std::uint64_t> serials;
-  return serials;
-}
-
-/// Turns modes off, one after another, until the end of a scope.
-class ModesOff {
- public:
-  ModesOff() = default;
-  ModesOff(const ModesOff&) = delete;
-  ModesOff& operator=(const ModesOff&) = delete;
-  ~ModesOff() { off_.resize(std::min(off_.size(), before_)); }
-
-  /// False if it is off already.
-  bool add(const ModeEntry& mode) {
-    if (std::find(off_.begin(), off_.end(), mode.serial) != off_.end()) return false;
-    off_.push_back(mode.serial);
-    return true;
-  }
-
- private:
-  std::vector<std::uint64_t>& off_ = modes_off();
-  std::size_t before_ = off_.size();
-};
-
-PyObject* call_handler(PyObject* handler, PyObject* method, const BoundCall& call) {
-  const Ref args = canonical_args(call);
-  const Ref kwargs = canonical_kwargs(call);
-  PyObject* vector[] = {handler, as_object(&call.op), args.get(), kwargs.get()};
-  return PyObject_VectorcallMethod(method, vector, std::size(vector), nullptr);
+/// The first mode from this one outwards that is not off, or null.
+const ModeEntry* first_on(const ModeEntry* mode, const CallStack* stack) noexcept {
+  const auto is_off = [&](const ModeRange& range) {
+    return range.outermost <= mode->serial && mode->serial <= range.innermost;
+  };
+  while (mode != nullptr && stack != nullptr && std::ranges::any_of(stack->modes_off, is_off))
+    mode = mode->outer;
+  return mode;
 }
 
 }  // namespace
 
 PyObject* run_modes(const BoundCall& call) {
   const Ref entries = current_entries();
-  ModesOff off;
-  for (const ModeEntry* mode = innermost_mode(entries.get()); mode != nullptr; mode = mode->outer) {
-    if (!off.add(*mode)) continue;
+  CallStack& stack = *current_call_stack(detail::thread_state());  // the step's scopes opened it
+  const ModeEntry* const innermost = innermost_mode(entries.get());
+  for (const ModeEntry* mode = innermost; (mode = first_on(mode, &stack)) != nullptr;
+       mode = mode->outer) {
+    stack.modes_off.push_back({mode->serial, innermost->serial});
+    const struct BackOn {
+      ~BackOn() { ranges.pop_back(); }
+      std::vector<ModeRange>& ranges;
+    } back_on{stack.modes_off};
     PyObject* const out = call_handler(mode->mode, names.dispatch, call);
-    if (out != Py_NotImplemented) return out;
-    Py_DECREF(out);
+    if (!has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);
 }
 
 std::vector<Ref> active_modes() {
-  const Ref entries = current_entries();
-  ModesOff seen;
+  const CallStack* const stack = current_call_stack(synced_state());
   std::vector<Ref> modes;
-  for (const ModeEntry* mode = innermost_mode(entries.get()); mode != nullptr; mode = mode->outer) {
-    if (seen.add(*mode)) modes.push_back(Ref::share(mode->mode));
-  }
+  for (const ModeEntry* mode = innermost_mode(read_cell().entries);
+       (mode = first_on(mode, stack)) != nullptr; mode = mode->outer)
+    modes.push_back(Ref::share(mode->mode));
   return modes;
 }
 
@@ -86,8 +67,7 @@ std::vector<Ref> wrapper_classes(const BoundCall& call) {
 PyObject* run_wrappers(const BoundCall& call) {
   for (const Ref& cls : wrapper_classes(call)) {
     PyObject* const out = call_handler(cls.get(), names.wrapper, call);
-    if (out != Py_NotImplemented) return out;
-    Py_DECREF(out);
+    if (!has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);
 }

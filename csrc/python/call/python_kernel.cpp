@@ -3,80 +3,91 @@
 #include "core/registry/registry.h"
 #include "python/arguments/boxing.h"
 #include "python/arrays/python_tensor.h"
+#include "python/call/call.h"
 #include "python/call/modes_and_wrappers.h"
-#include "python/guards/guard_list.h"
 
 namespace fastdispatch::python {
 namespace {
 
-using Role = detail::Kernel::Role;
-
-PyObject* call_fallback(PyObject* fallback, const BoundCall& call) {
-  const Ref args = canonical_args(call);
-  const Ref kwargs = canonical_kwargs(call);
-  PyObject* vector[] = {nullptr, as_object(&call.op), args.get(), kwargs.get()};
-  return PyObject_Vectorcall(fallback, vector + 1, 3 | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr);
+std::unique_ptr<const Callee> make_callee(PyObject* function, PyObject* takes) {
+  std::vector<bool> flags;
+  for (Py_ssize_t i = 0; const Ref flag = PyTuple_Check(takes) ? item_at(takes, i) : Ref(); ++i)
+    flags.push_back(flag.get() == Py_True);
+  return std::unique_ptr<const Callee>(
+      new Callee{SharedRef(Ref::share(function)), std::move(flags)});
 }
 
 }  // namespace
 
+const Parameter* Callee::missed_parameter(const BoundCall& call) const {
+  for (std::size_t i = 0; i < takes.size(); ++i) {
+    if (!takes[i] && !is_at_default(call, i)) return &call.op.parameters->list.at(i);
+  }
+  return nullptr;
+}
+
+PythonKernel::PythonKernel(Ref callable, Role its_role, PyObject* takes)
+    : registered(std::move(callable)) {
+  role = its_role;
+  is_python = true;
+  entries.plain.boxed = run_from_cpp;
+  if (takes == Py_Ellipsis) return;
+  callee_ = make_callee(registered.get(), takes).release();
+  python = direct_entry(*callee_);
+}
+
+void* PythonKernel::direct_entry(const Callee& callee) const noexcept {
+  return role != Role::Fallback && callee.takes.empty() ? callee.function.get() : nullptr;
+}
+
+const Callee* PythonKernel::callee(bool may_import) const {
+  const Callee* known = callee_.load(std::memory_order_acquire);
+  if (known != nullptr) [[likely]]
+    return known;
+  // No lock is held, so none can deadlock with the import lock. Threads that race here all adopt
+  // the first one's result.
+  const Ref found = call_method(registered.get(), names.load, may_import ? Py_True : Py_False);
+  if (found.get() == Py_None) return nullptr;
+  auto made = make_callee(item_at(found.get(), 0).get(), item_at(found.get(), 1).get());
+  if (!callee_.compare_exchange_strong(known, made.get())) return known;
+  known = made.release();
+  detail::set_python_entry(const_cast<PythonKernel&>(*this), direct_entry(*known));
+  return known;
+}
+
+PyObject* PythonKernel::run(const BoundCall& call) const {
+  const Callee& target = *callee(true);
+  if (role == Role::Fallback) return call_handler(target.function.get(), nullptr, call);
+  if (role == Role::Body) return call_body(target.function.get(), call);
+  if (target.missed_parameter(call) != nullptr) return Py_NewRef(Py_NotImplemented);
+  return call_canonical(target.function.get(), call, target.takes);
+}
+
+int PythonKernel::traverse(visitproc visit, void* arg) const noexcept {
+  Py_VISIT(registered.get());
+  if (const Callee* const known = callee_.load()) Py_VISIT(known->function.get());
+  return 0;
+}
+
+PyObject* run_python_step(const detail::Step& step, const BoundCall& call) {
+  if (const PythonKernel* const kernel = as_python(*step.kernel)) return kernel->run(call);
+  return step.kernel->role == detail::Kernel::Role::Modes ? run_modes(call) : run_wrappers(call);
+}
+
 bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word backend) {
   const WithGil gil;
+  const PythonScope scope;
   state_for_call();
   OpObject& op = object_of(detail::impl_of(handle));
   ArgumentVector arguments(op.parameters->count);
   read_arguments(op, stack, backend, arguments);
   const Ref out = Ref::steal(run_python_step(step, {op, arguments.data()}));
-  const auto catch_up = [&] {
-    synced_state();  // the kernel may have run code in another context
-    for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
-  };
-  if (!out) {
-    const PythonError error;
-    catch_up();
-    throw PythonError(error);
-  }
-  catch_up();
+  const std::optional<PythonError> error = out ? std::nullopt : std::optional(PythonError());
+  for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
+  if (error) throw PythonError(*error);
   if (out.get() == Py_NotImplemented) return false;
   replace_with_results(op, *step.kernel, out.get(), stack);
   return true;
-}
-
-PythonKernel::PythonKernel(Ref callable, Role its_role, std::vector<bool> taken)
-    : function(std::move(callable)), takes(std::move(taken)) {
-  role = its_role;
-  is_python = true;
-  entries.plain.boxed = run_from_cpp;
-  if (role != Role::Fallback && takes.empty()) python = function.get();
-}
-
-const Parameter* PythonKernel::missed_parameter(const BoundCall& call) const {
-  for (std::size_t i = 0; i < takes.size(); ++i) {
-    if (!takes[i] && !is_at_default(call, i)) return &call.op.parameters->list[i];
-  }
-  return nullptr;
-}
-
-PyObject* run_python_step(const detail::Step& step, const BoundCall& call) {
-  const PythonKernel* const kernel = as_python(*step.kernel);
-  switch (step.kernel->role) {
-    case Role::Modes: return run_modes(call);
-    case Role::Wrappers: return run_wrappers(call);
-    case Role::Fallback: return call_fallback(kernel->function.get(), call);
-    case Role::Body: return call_body(kernel->function.get(), call);
-    case Role::Kernel: break;
-  }
-  if (kernel->missed_parameter(call) != nullptr) return Py_NewRef(Py_NotImplemented);
-  return call_canonical(kernel->function.get(), call, kernel->takes);
-}
-
-int visit_own_kernels(const OpImpl& op, visitproc visit, void* arg) noexcept {
-  // Nothing waits for Python while it holds the registry's lock, so the collector may take it.
-  for (const auto& kernel : detail::kernels_of(op)) {
-    if (kernel->is_python && !kernel->shared)
-      Py_VISIT(static_cast<const PythonKernel&>(*kernel).function.get());
-  }
-  return 0;
 }
 
 }  // namespace fastdispatch::python

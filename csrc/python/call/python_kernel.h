@@ -1,6 +1,7 @@
 // Kernels, bodies and fallbacks written in Python.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "core/dispatch/kernel.h"
@@ -8,14 +9,40 @@
 
 namespace fastdispatch::python {
 
-struct PythonKernel final : detail::Kernel {
-  PythonKernel(Ref callable, Role its_role, std::vector<bool> taken = {});
-
-  /// The first parameter that it lacks and that is not at its default, or null.
+/// A callable, and which of the op's parameters it takes.
+struct Callee {
+  /// The first parameter that it lacks and that is not at its default, or null. For such a call it
+  /// declines.
   const Parameter* missed_parameter(const BoundCall& call) const;
 
   const SharedRef function;
   const std::vector<bool> takes;  // for each parameter; empty if it takes them all
+};
+
+class PythonKernel : public detail::Kernel {
+ public:
+  /// `takes` is a tuple of bools, or None for all. If it is Ellipsis, `callable` is the package's
+  /// LazyKernel, which stands for a function that is named by a string.
+  PythonKernel(Ref callable, Role its_role, PyObject* takes = Py_None);
+  ~PythonKernel() override { delete callee_.load(); }
+
+  /// Returns null if it raised.
+  virtual PyObject* run(const BoundCall& call) const;
+
+  /// Loads a string's function the first time. Null only if that takes an import which it may not
+  /// make.
+  const Callee* callee(bool may_import) const;
+
+  /// Shows the collector what it holds.
+  int traverse(visitproc visit, void* arg) const noexcept;
+
+  const SharedRef registered;
+
+ private:
+  /// Null unless calls can go straight to it.
+  void* direct_entry(const Callee& callee) const noexcept;
+
+  mutable std::atomic<const Callee*> callee_{nullptr};
 };
 
 /// Null for a C++ kernel, and for the steps of modes and wrappers.
@@ -24,13 +51,10 @@ inline const PythonKernel* as_python(const detail::Kernel& kernel) noexcept {
                                                : nullptr;
 }
 
-/// Runs a step whose kernel is_python. Returns null if it raised.
+/// Runs a step whose kernel is_python, inside a PythonScope. Returns null if it raised.
 PyObject* run_python_step(const detail::Step& step, const BoundCall& call);
 
-/// The same for a boxed call.
+/// The same for a boxed call, from any thread.
 bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word backend);
-
-/// Shows the collector the functions that only this op holds.
-int visit_own_kernels(const OpImpl& op, visitproc visit, void* arg) noexcept;
 
 }  // namespace fastdispatch::python

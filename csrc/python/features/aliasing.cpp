@@ -1,10 +1,9 @@
-#include "python/features/aliasing.h"
-
-#include <algorithm>
+// fd.return_and_correct_aliasing, which makes a wrapper's result obey the schema's alias marks.
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
-#include "python/arguments/op_object.h"
+#include "python/arguments/kernel_arguments.h"
+#include "python/features/features.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -13,19 +12,9 @@ constinit PyObject* view_of_name = nullptr;
 constinit PyObject* copy_metadata_name = nullptr;
 constinit PyObject* make_name = nullptr;
 
-bool is_list(const Type& type) noexcept {
-  return type.kind == Type::Kind::Optional ? is_list(*type.element) : type.kind == Type::Kind::List;
-}
-
-bool share_an_alias_set(const Argument& first, const Argument& second) {
-  return std::ranges::any_of(first.alias_sets, [&](const std::string& name) {
-    return name != "*" && std::ranges::count(second.alias_sets, name) != 0;
-  });
-}
-
 /// Asks the class, since a wrapper's __getattr__ would offer the hook of its contents.
 bool has_method(PyObject* object, PyObject* name) noexcept {
-  const PyObject* const found = _PyType_Lookup(Py_TYPE(object), name);
+  const PyObject* const found = find_in_class(Py_TYPE(object), name);
   return found != nullptr && found != Py_None;
 }
 
@@ -34,17 +23,11 @@ class WrapperCall {
  public:
   WrapperCall(const OpObject& op, PyObject* args, PyObject* kwargs)
       : op_(op), args_(args), kwargs_(kwargs) {
-    const auto given = static_cast<std::size_t>(Py_SIZE(args));
-    if (given > op.parameters->positional) [[unlikely]] {
-      throw TypeError(
-          detail::concat(op.impl->name, "() takes ",
-                         detail::count_of(op.parameters->positional, "positional argument"),
-                         ", but args holds ", given));
-    }
+    check_handler_args(op, args);
   }
 
   Ref correct_one(PyObject* result) const {
-    const AliasedReturn& aliased = op_.aliases->returns.front();
+    const AliasedReturn& aliased = op_.parameters->aliased_returns.front();
     return correct(aliased, result, source_of(aliased, result).get());
   }
 
@@ -129,20 +112,16 @@ Ref WrapperCall::correct(const AliasedReturn& aliased, PyObject* result, PyObjec
 }
 
 Ref WrapperCall::correct_several(PyObject* out) const {
-  const std::size_t count = op_.impl->schema.returns.size();
-  const Ref held = is_list_or_tuple(out) ? snapshot(out) : Ref();
-  if (!held || items_of(held.get()).size() != count) {
-    throw TypeError(detail::concat(op_.impl->name, " returns a tuple of ", count,
-                                   " values, and this ", type_name_of(out), " is not one"));
-  }
+  const Ref held = several_results(op_, out);
   const std::span<PyObject* const> results = items_of(held.get());
+  const std::size_t count = results.size();
 
   // Every check comes before the first hook, so that a refused call changes nothing.
   std::vector<Ref> corrected(count);
-  for (const AliasedReturn& aliased : op_.aliases->returns)
+  for (const AliasedReturn& aliased : op_.parameters->aliased_returns)
     corrected[aliased.index] = source_of(aliased, results[aliased.index]);
   bool is_changed = false;
-  for (const AliasedReturn& aliased : op_.aliases->returns) {
+  for (const AliasedReturn& aliased : op_.parameters->aliased_returns) {
     Ref& place = corrected[aliased.index];
     place = correct(aliased, results[aliased.index], place.get());
     is_changed |= place.get() != results[aliased.index];
@@ -167,28 +146,13 @@ PyObject* return_and_correct_aliasing(PyObject*, PyObject* const* given,
     }
     const OpObject& op = op_from_python(given[0]);
     PyObject* const out = given[3];
-    if (op.aliases->returns.empty() || out == Py_NotImplemented) return Ref::share(out);
+    if (op.parameters->aliased_returns.empty() || out == Py_NotImplemented) return Ref::share(out);
     const WrapperCall call(op, given[1], given[2]);
     return op.impl->schema.returns.size() == 1 ? call.correct_one(out) : call.correct_several(out);
   });
 }
 
 }  // namespace
-
-AliasMap::AliasMap(const Schema& schema) {
-  for (std::size_t index = 0; index < schema.returns.size(); ++index) {
-    const Argument& result = schema.returns[index];
-    AliasedReturn aliased{index, {}, result.is_write, is_list(result.type)};
-    for (std::size_t i = 0; i < schema.arguments.size(); ++i) {
-      const Argument& argument = schema.arguments[i];
-      // A written return is replaced by its argument, and a list cannot stand for one tensor.
-      const bool fits = result.is_write ? is_list(argument.type) == aliased.is_list
-                                        : detail::has_keys(result.type);
-      if (fits && share_an_alias_set(result, argument)) aliased.arguments.push_back(i);
-    }
-    if (!aliased.arguments.empty()) returns.push_back(std::move(aliased));
-  }
-}
 
 void add_aliasing(PyObject* module) {
   view_of_name = intern("__fastdispatch_view_of__").release();

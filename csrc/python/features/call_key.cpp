@@ -1,5 +1,4 @@
-#include "python/features/call_key.h"
-
+// op.call_key: what a plan or an autotuned choice may depend on, as one hashable object.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -10,6 +9,7 @@
 #include "python/arguments/bind_arguments.h"
 #include "python/arrays/numpy_view.h"
 #include "python/features/call_key_object.h"
+#include "python/features/features.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -218,7 +218,7 @@ void Describer::add_array(PyObject* array) {
   add_attribute(read_attribute(array, attribute.shape));
 
   Ref strides = read_attribute(array, attribute.strides);
-  if (!strides && _PyType_Lookup(Py_TYPE(array), attribute.stride) != nullptr) {
+  if (!strides && find_in_class(Py_TYPE(array), attribute.stride) != nullptr) {
     // That is torch's spelling, and it raises for most layouts but one.
     const Ref layout = find_attribute(array, attribute.layout);
     const Ref name = layout ? Ref::checked(PyObject_Str(layout.get())) : Ref();

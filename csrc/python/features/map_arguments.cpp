@@ -1,8 +1,8 @@
-#include "python/features/map_arguments.h"
-
+// op.map_arguments and op.map_results.
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
-#include "python/arguments/op_object.h"
+#include "python/arguments/kernel_arguments.h"
+#include "python/features/features.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -35,16 +35,11 @@ Ref map_value(PyObject* fn, PyObject* value, const Type& type) {
 Ref map_positional(const OpObject& op, PyObject* fn, PyObject* args) {
   const Parameters& parameters = *op.parameters;
   const Ref held = snapshot(args);
-  if (items_of(held.get()).size() > parameters.positional &&
-      parameters.var_args == parameters.count) {
-    throw TypeError(detail::concat(op.impl->name, "() takes ",
-                                   detail::count_of(parameters.positional, "positional argument"),
-                                   ", but args holds ", items_of(held.get()).size()));
-  }
-  return map_items(held.get(), [&](PyObject* item, std::size_t i) {
-    if (i < parameters.positional) return map_value(fn, item, *parameters.list[i].type);
-    const Type& extras = *parameters.list[parameters.var_args].type;
-    return extras.element ? map_value(fn, item, *extras.element) : Ref::share(item);
+  check_handler_args(op, held.get());
+  return map_items(held.get(), [&](PyObject* item, std::size_t position) {
+    const std::size_t index = parameters.at_position(position);
+    const Type& type = *parameters.list[index].type;
+    return map_value(fn, item, index == parameters.var_args && type.element ? *type.element : type);
   });
 }
 
@@ -54,8 +49,7 @@ Ref map_keywords(const OpObject& op, PyObject* fn, PyObject* kwargs) {
   const Ref pairs = Ref::checked(PyDict_Items(kwargs));
   for (Py_ssize_t i = 0; const Ref pair = item_at(pairs.get(), i); ++i) {
     PyObject* const name = PyTuple_GET_ITEM(pair.get(), 0);
-    std::size_t index = op.parameters->find(name);
-    if (index == op.parameters->count) index = op.parameters->var_kwargs;
+    const std::size_t index = op.parameters->at_keyword(name);
     if (index == op.parameters->count) {
       throw TypeError(detail::concat(op.impl->name, "() has no parameter ",
                                      printable(Ref::checked(PyObject_Repr(name)).get())));
@@ -83,16 +77,11 @@ PyObject* map_arguments(PyObject* op, PyObject* const* given, Py_ssize_t count) 
 PyObject* map_results(PyObject* op, PyObject* const* given, Py_ssize_t count) noexcept {
   return entry_point([&] {
     if (count != 2) throw TypeError("map_results takes a function and the results");
-    const OpImpl& impl = *as_op(op).impl;
-    const std::vector<Argument>& returns = impl.schema.returns;
+    const std::vector<Argument>& returns = as_op(op).impl->schema.returns;
     PyObject* const out = given[1];
     if (returns.empty() || out == Py_NotImplemented) return Ref::share(out);
     if (returns.size() == 1) return map_value(given[0], out, returns[0].type);
-    const Ref results = is_list_or_tuple(out) ? snapshot(out) : Ref();
-    if (!results || items_of(results.get()).size() != returns.size()) {
-      throw TypeError(detail::concat(impl.name, " returns a tuple of ", returns.size(),
-                                     " values, and this ", type_name_of(out), " is not one"));
-    }
+    const Ref results = several_results(as_op(op), out);
     return map_items(results.get(), [&](PyObject* item, std::size_t i) {
       return map_value(given[0], item, returns[i].type);
     });

@@ -1,10 +1,10 @@
-#include "python/features/overloads.h"
-
+// fd.overloads, which picks an op by its arguments.
 #include <structmember.h>
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
 #include "python/call/call.h"
+#include "python/features/features.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -61,7 +61,7 @@ PyObject* call_overloads(PyObject* self, PyObject* const* values, std::size_t co
       BoundArguments bound(as_op(op));
       if (!bound.try_bind(given)) continue;
       if (has_key_on_every_tensor(as_op(op), bound))
-        return Ref::steal(call_bound(as_op(op), 0, bound, given));
+        return Ref::steal(call_bound(as_op(op), bound, given));
       if (first_that_binds == nullptr) first_that_binds = op;
     }
     if (first_that_binds == nullptr) throw_no_overload(ops_in(self), given);
@@ -90,8 +90,7 @@ int traverse_overloads(PyObject* self, visitproc visit, void* arg) noexcept {
 void deallocate_overloads(PyObject* self) noexcept {
   PyObject_GC_UnTrack(self);
   const Ref ops = Ref::steal(ops_in(self));
-  PyObject_GC_Del(self);
-  Py_DECREF(overloads_type);
+  free_object(self);
 }
 
 PyObject* repr_overloads(PyObject* self) noexcept {

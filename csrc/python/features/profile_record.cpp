@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
-#include <utility>
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -13,6 +12,7 @@
 
 #include "core/base/text.h"
 #include "core/dispatch/dispatch_table.h"
+#include "python/runtime/per_thread.h"
 
 namespace fastdispatch::python {
 
@@ -27,6 +27,7 @@ struct OpenSpan {
   Word running_layers = 0;
   Word hidden_layers = 0;  // that `op.below` led through on the way to the bottom layer
   std::uint64_t id = 0;
+  std::uint64_t outer = 0;  // the id of the span that it began in
   Nanoseconds start = 0;
   Nanoseconds in_children = 0;
   Nanoseconds in_recursion = 0;  // in spans of the same row, which have counted it already
@@ -55,41 +56,22 @@ OpenProfiles* open_profiles() {
   return profiles;
 }
 
-/// A call never awaits, so tasks that share a thread cannot interleave their spans.
+/// Those of all its call stacks, in the order in which they began.
 struct ThreadSpans {
   std::vector<OpenSpan> open;
   std::uint64_t last_id = 0;
   std::uint64_t thread = PyThread_get_thread_ident();
 };
 
-/// The destructor of an older thread-local may call an op after this thread's spans were freed.
-/// It gets new ones, which are never freed.
-ThreadSpans& thread_spans() {
-  constinit thread_local ThreadSpans* spans = nullptr;
-  constinit thread_local bool is_ending = false;
-  struct Owner {
-    ~Owner() {
-      is_ending = true;
-      delete std::exchange(spans, nullptr);
-    }
-  };
-  if (spans == nullptr) {
-    spans = new ThreadSpans;
-    if (!is_ending) thread_local const Owner owner;
-  }
-  return *spans;
-}
-
 Nanoseconds now() noexcept {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-std::uint64_t push(const OpenSpan& span) {
-  ThreadSpans& spans = thread_spans();
-  OpenSpan& pushed = spans.open.emplace_back(span);
-  pushed.id = ++spans.last_id;
-  pushed.start = now();
-  return pushed.id;
+using SpanPlace = std::vector<OpenSpan>::reverse_iterator;
+
+/// Searches from the newest. An outer span is older, and unless greenlets interleave it is next.
+SpanPlace find_span(const SpanPlace& from, const SpanPlace& end, std::uint64_t id) noexcept {
+  return id != 0 ? std::ranges::find(from, end, id, &OpenSpan::id) : end;
 }
 
 /// The same kernel has another owner in each table that its op has had.
@@ -106,47 +88,52 @@ std::string name_of(const Kernel& kernel, Word hidden_layers) {
 
 }  // namespace
 
-Span::Span(const detail::OpImpl& op, Entry entry, Word running_layers) {
-  std::vector<OpenSpan>& open = thread_spans().open;
-  if (!open.empty() && open.back().op == &op) {
-    OpenSpan& handler = open.back();
-    if (entry == Entry::Top ? handler.can_call_again : handler.can_go_below) {
-      handler.hidden_layers |= running_layers & ~handler.running_layers;
-      return;
-    }
+Span::Span(const detail::OpImpl& op, Entry entry, detail::ThreadState& state) : state_(state) {
+  std::vector<OpenSpan>& open = per_thread<ThreadSpans>().open;
+  const auto handler = find_span(open.rbegin(), open.rend(), state.span);
+  const bool is_passed_on = handler != open.rend() && handler->op == &op &&
+                            (entry == Entry::Top ? handler->can_call_again : handler->can_go_below);
+  if (is_passed_on) {
+    handler->hidden_layers |= state.handlers.running & ~handler->running_layers;
+  } else {
+    begin({.op = &op});
   }
-  id_ = push({.op = &op});
 }
 
 Span::Span(const detail::OpImpl& op, const detail::Table& table, const detail::Step& step,
-           Word running_layers) {
+           detail::ThreadState& state)
+    : state_(state) {
   const detail::OwnedTable& owned = detail::owned(table);
-  id_ = push({.op = &op,
-              .owner = &owned.kernels[static_cast<std::size_t>(&step - owned.step_storage.data())],
-              .can_go_below = step.gate != 0,
-              .can_call_again = step.turns_off != 0 || step.kernel->is_hook(),
-              .running_layers = running_layers});
+  begin({.op = &op,
+         .owner = &owned.kernels[static_cast<std::size_t>(&step - owned.step_storage.data())],
+         .can_go_below = step.gate != 0,
+         .can_call_again = step.turns_off != 0 || step.kernel->is_hook(),
+         .running_layers = state.handlers.running});
+}
+
+void Span::begin(OpenSpan span) {
+  auto& spans = per_thread<ThreadSpans>();
+  span.id = ++spans.last_id;
+  span.outer = state_.span;
+  spans.open.emplace_back(span).start = now();
+  state_.span = id_ = span.id;
 }
 
 Span::~Span() {
   if (id_ == kUntimed) return;
   const Nanoseconds end = now();
-  std::vector<OpenSpan>& open = thread_spans().open;
-  // It is the last one, unless greenlets or fibers end spans out of order.
-  const auto found = std::ranges::find(open.rbegin(), open.rend(), id_, &OpenSpan::id);
+  std::vector<OpenSpan>& open = per_thread<ThreadSpans>().open;
+  const auto found = find_span(open.rbegin(), open.rend(), id_);
   if (found == open.rend()) return;
-  OpenSpan span = *found;
+  const OpenSpan span = *found;
   const Nanoseconds duration = end - span.start;
-  const auto outer = std::next(found);
+  state_.span = span.outer;
+  auto outer = find_span(found, open.rend(), span.outer);
   if (outer != open.rend()) outer->in_children += duration;
-  const auto same_row = std::find_if(outer, open.rend(), [&](const OpenSpan& each) {
-    return each.op == span.op && kernel_of(each) == kernel_of(span);
-  });
-  if (same_row != open.rend()) same_row->in_recursion += duration;
-  open.erase(outer.base());
-  // Greenlets' spans can overlap, and so add up to more than the one that they seem to be in.
-  span.in_children = std::min(span.in_children, duration);
-  span.in_recursion = std::min(span.in_recursion, duration);
+  while (outer != open.rend() && (outer->op != span.op || kernel_of(*outer) != kernel_of(span)))
+    outer = find_span(outer, open.rend(), outer->outer);
+  if (outer != open.rend()) outer->in_recursion += duration;
+  open.erase(std::next(found).base());
 
   const std::lock_guard lock(open_profiles()->mutex);
   for (Recording* recording : open_profiles()->recordings) {
@@ -200,7 +187,8 @@ void Recording::add(const OpenSpan& span, Nanoseconds duration, Outcome outcome)
     rows_[op.row].own += duration - span.in_children;
   }
   if (events_.size() < max_events_) {
-    events_.push_back({span.start - opened_, duration, thread_spans().thread, index, outcome});
+    events_.push_back(
+        {span.start - opened_, duration, per_thread<ThreadSpans>().thread, index, outcome});
   } else {
     ++dropped_events_;
   }

@@ -36,15 +36,17 @@ struct ProfileEvent {
 };
 static_assert(sizeof(ProfileEvent) == 32, "the docs state this");
 
+struct OpenSpan;
+
 /// The time from its making to its end: that of a call, or of one step of a call.
 class Span {
  public:
   /// How a call reached the profiler.
   enum class Entry : std::uint8_t { Top, Bottom };
 
-  Span(const detail::OpImpl& op, Entry entry, detail::Word running_layers);
+  Span(const detail::OpImpl& op, Entry entry, detail::ThreadState& state);
   Span(const detail::OpImpl& op, const detail::Table& table, const detail::Step& step,
-       detail::Word running_layers);
+       detail::ThreadState& state);
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
   ~Span();
@@ -54,10 +56,11 @@ class Span {
  private:
   static constexpr std::uint64_t kUntimed = 0;
 
+  void begin(OpenSpan span);
+
+  detail::ThreadState& state_;
   std::uint64_t id_ = kUntimed;  // among those of its thread
 };
-
-struct OpenSpan;
 
 /// What one profile has seen. Any thread may use it, with or without the GIL.
 /// A forked child gets it closed.

@@ -1,6 +1,6 @@
 #include "python/guards/context_cell.h"
 
-#include <string_view>
+#include "python/runtime/package.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -15,60 +15,64 @@ constexpr int kFound = 1;
 constexpr int kGivenUp = 2;
 
 struct Search {
-  PyObject* cell;
+  const void* cell;
   int visits_left = 64;  // in a larger map, setting the variable is quicker
 };
 
-/// Follows the parts of the context's map that have one owner. Their type's name only spares the
-/// search other variables' values: any such path proves as much.
+/// Follows the parts of the context's map that have one owner.
 int visit_unshared(PyObject* object, void* argument) noexcept {
   Search& search = *static_cast<Search*>(argument);
   if (object == search.cell) return kFound;
   if (--search.visits_left == 0) return kGivenUp;
-  if (Py_REFCNT(object) != 1) return 0;
-  const PyTypeObject* const type = Py_TYPE(object);
-  const char* name = type->tp_name;
-  for (const char letter : std::string_view("hamt")) {
-    if (*name++ != letter) return 0;
-  }
-  return PyType_IS_GC(Py_TYPE(object)) ? type->tp_traverse(object, visit_unshared, argument) : 0;
+  if (Py_REFCNT(object) != 1 || !is_context_map(object) || !PyType_IS_GC(Py_TYPE(object))) return 0;
+  return Py_TYPE(object)->tp_traverse(object, visit_unshared, argument);
 }
 
 /// A copy of a context shares its map, or some nodes of it. So the cell belongs to this context
-/// alone if it, and each object on the way to it, has one owner. The caller counts as a second.
-bool is_unshared(PyObject* cell) noexcept {
-  PyObject* const context = PyThreadState_Get()->context;
-  if (Py_REFCNT(cell) != 2 || context == nullptr) return false;
-  Search search{cell};
+/// alone if it, and each object on the way to it, has one owner.
+bool is_unshared(ContextCell& cell) noexcept {
+  if (!kCountsAreExact || Py_REFCNT(&cell.ob_base) != 1) return false;
+  PyObject* const context = context_position().context;
+  Search search{&cell};
   return Py_TYPE(context)->tp_traverse(context, visit_unshared, &search) == kFound;
+}
+
+int traverse_cell(PyObject* self, visitproc visit, void* arg) noexcept {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(reinterpret_cast<ContextCell*>(self)->entries);
+  return 0;
+}
+
+void deallocate_cell(PyObject* self) noexcept {
+  PyObject_GC_UnTrack(self);
+  const Ref entries = Ref::steal(reinterpret_cast<ContextCell*>(self)->entries);
+  free_object(self);
 }
 
 }  // namespace
 
-void ContextCell::create(const char* name) {
-  variable_ = Ref::checked(PyContextVar_New(name, nullptr)).release();
-}
-
-/// Null if there is none. Anyone who lists a context's variables can set this one to anything.
-FASTDISPATCH_INLINE Ref ContextCell::cell() const {
-  PyObject* value = nullptr;
-  check_status(PyContextVar_Get(variable_, nullptr, &value));
-  Ref found = Ref::steal(value);
-  return found && PyCell_Check(value) && PyCell_GET(value) != nullptr ? std::move(found) : Ref();
-}
-
-Ref ContextCell::get() const {
-  const Ref found = cell();
-  return Ref::share(found ? PyCell_GET(found.get()) : Py_None);
-}
-
-Ref ContextCell::set(PyObject* value) {
-  if (const Ref found = kCountsAreExact ? cell() : Ref(); found && is_unshared(found.get())) {
-    Ref old = Ref::steal(PyCell_GET(found.get()));
-    PyCell_SET(found.get(), Py_NewRef(value));
+ContextCell& write_cell() {
+  auto& old = const_cast<ContextCell&>(read_cell());
+  if (&old != &kEmptyCell && is_unshared(old)) [[likely]]
     return old;
-  }
-  return Ref::checked(PyContextVar_Set(variable_, Ref::checked(PyCell_New(value)).get()));
+  const CollectorPause pause;
+  const Ref object = Ref::checked(cell_type->tp_alloc(cell_type, 0));
+  auto& cell = *reinterpret_cast<ContextCell*>(object.get());
+  cell = {cell.ob_base, Py_XNewRef(old.entries), old.guards, old.call_stack,
+          &detail::thread_state()};
+  Ref::checked(PyContextVar_Set(context_variable, object.get()));
+  return cell;
+}
+
+void add_context_cell(PyObject* module) {
+  PyType_Slot slots[] = {
+      slot(Py_tp_traverse, traverse_cell), slot(Py_tp_dealloc, deallocate_cell), {}};
+  constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
+  cell_type =
+      as_type(add_type(module, {"fastdispatch._core.Cell", sizeof(ContextCell), 0, kFlags, slots})
+                  .release());
+  context_variable = Ref::checked(PyContextVar_New("fastdispatch", nullptr)).release();
+  write_cell();  // CPython caches a variable's value, but not its absence
 }
 
 }  // namespace fastdispatch::python

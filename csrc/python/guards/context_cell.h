@@ -1,28 +1,57 @@
-// A context variable that is quick to write.
+// What we keep in each contextvars.Context.
 //
 // ContextVar.set copies part of an immutable map, which costs more than the rest of a guard. So
 // the variable holds a cell, which is written in place while no other context can see it.
 #pragma once
 
+#include <cstdint>
+
+#include "fastdispatch/detail/thread_state.h"
 #include "python/runtime/ref.h"
 
 namespace fastdispatch::python {
 
-class ContextCell {
+struct ContextCell {
+  PyObject ob_base;
+  PyObject* entries;      // strong, or null; see guard_list.h
+  detail::Guards guards;  // what those add up to
+  // The last call stack that opened in this context, or in the one that it was copied from.
+  std::uint64_t call_stack;
+  const detail::ThreadState* thread;  // that made the cell
+};
+
+inline constinit PyObject* context_variable = nullptr;
+inline constinit PyTypeObject* cell_type = nullptr;
+inline constexpr ContextCell kEmptyCell{};
+
+/// Good until Python code runs.
+FASTDISPATCH_INLINE const ContextCell& read_cell() noexcept {
+  PyObject* value = nullptr;
+  PyContextVar_Get(context_variable, nullptr, &value);  // it fails only for what is no variable
+  if (value == nullptr) return kEmptyCell;
+  Py_DECREF(value);  // the context still holds it
+  // Anyone who lists a context's variables can set ours to anything.
+  return Py_IS_TYPE(value, cell_type) ? *reinterpret_cast<ContextCell*>(value) : kEmptyCell;
+}
+
+/// The same, in a cell that no other context has.
+ContextCell& write_cell();
+
+/// Before 3.12 any allocation may start a collection. A generator that it closes would leave its
+/// guards in the middle of a change to the cell, and that change would then bring them back.
+class CollectorPause {
  public:
-  /// Once, before any other use.
-  void create(const char* name);
-
-  /// None until it is set.
-  Ref get() const;
-
-  /// Returns what held the old value, so that the caller can choose when its finalisers run.
-  [[nodiscard]] Ref set(PyObject* value);
+  CollectorPause() noexcept : was_on_(PY_VERSION_HEX < 0x030C0000 && PyGC_Disable() != 0) {}
+  CollectorPause(const CollectorPause&) = delete;
+  CollectorPause& operator=(const CollectorPause&) = delete;
+  ~CollectorPause() {
+    if (was_on_) PyGC_Enable();
+  }
 
  private:
-  Ref cell() const;
-
-  PyObject* variable_ = nullptr;
+  bool was_on_;
 };
+
+void add_context_cell(PyObject* module);
 
 }  // namespace fastdispatch::python

@@ -5,7 +5,6 @@
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
-#include "python/guards/context_cell.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -28,12 +27,9 @@ struct Entry {
 };
 
 constinit PyTypeObject* entry_type = nullptr;
-constinit ContextCell variable;
 constinit std::atomic<std::uint64_t> last_serial{0};
 
-Entry* as_entry(PyObject* object) noexcept {
-  return Py_IS_TYPE(object, entry_type) ? reinterpret_cast<Entry*>(object) : nullptr;
-}
+Entry* as_entry(PyObject* object) noexcept { return reinterpret_cast<Entry*>(object); }
 
 int traverse_entry(PyObject* self, visitproc visit, void* arg) noexcept {
   Py_VISIT(Py_TYPE(self));
@@ -48,34 +44,20 @@ void deallocate_entry(PyObject* self) {
   Py_TRASHCAN_BEGIN(self, deallocate_entry)
   Py_XDECREF(as_entry(self)->outer);
   Py_DECREF(as_entry(self)->owner);
-  PyObject_GC_Del(self);
-  Py_DECREF(entry_type);
+  free_object(self);
   Py_TRASHCAN_END
   // clang-format on
 }
-
-/// Before 3.12 any allocation may start a collection. A generator that it closes would leave its
-/// guards in the middle of a change to the list, and that change would then bring them back.
-class CollectorPause {
- public:
-  CollectorPause() noexcept : was_on_(PY_VERSION_HEX < 0x030C0000 && PyGC_Disable() != 0) {}
-  CollectorPause(const CollectorPause&) = delete;
-  CollectorPause& operator=(const CollectorPause&) = delete;
-  ~CollectorPause() {
-    if (was_on_) PyGC_Enable();
-  }
-
- private:
-  bool was_on_;
-};
 
 detail::Guards total_of(const Entry* entry) noexcept {
   return entry != nullptr ? entry->total : detail::Guards{};
 }
 
-void set_innermost(PyObject* list, ThreadState& state) {
-  const Ref replaced = variable.set(list);
-  state.python = total_of(as_entry(list));
+/// The caller holds the old list, so that no finaliser runs before the change is complete.
+void set_innermost(Ref list, ThreadState& state) {
+  ContextCell& cell = write_cell();
+  state.python = cell.guards = total_of(as_entry(list.get()));
+  Ref::steal(std::exchange(cell.entries, list.release()));
 }
 
 Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t serial,
@@ -102,9 +84,7 @@ Ref link(PyObject* list, PyObject* owner, const Effect& effect, std::uint64_t se
   return object;
 }
 
-Ref outer_of(const Entry& entry) noexcept {
-  return entry.outer != nullptr ? Ref::share(as_object(entry.outer)) : none();
-}
+Ref outer_of(const Entry& entry) noexcept { return Ref::share(as_object(entry.outer)); }
 
 /// The innermost entry of `owner`. Those inside it go into `inner`, outermost first.
 Entry& find_entry(PyObject* list, PyObject* owner, std::vector<PyObject*>& inner) {
@@ -119,6 +99,7 @@ Entry& find_entry(PyObject* list, PyObject* owner, std::vector<PyObject*>& inner
   return *entry;
 }
 
+/// For when the include that had turned running layers back on is left.
 void turn_off_again(ThreadState& state, Word revived) noexcept {
   state.handlers.off |= revived & state.handlers.running;
 }
@@ -132,20 +113,9 @@ void require_room_to_leave() {
 
 }  // namespace
 
-Ref current_entries() { return variable.get(); }
-
 const ModeEntry* innermost_mode(PyObject* entries) noexcept {
   const Entry* const entry = as_entry(entries);
   return entry != nullptr ? entry->innermost_mode : nullptr;
-}
-
-ThreadState& copy_guards_to_thread() {
-  drain_decrefs();
-  ThreadState& state = detail::thread_state();
-  state.python = total_of(as_entry(current_entries().get()));
-  const PyThreadState* const thread = PyThreadState_Get();
-  synced = {thread->id, thread->context_ver, &state, detail::stack_reserve()};
-  return state;
 }
 
 void enter(PyObject* owner, const Effect& effect) {
@@ -156,7 +126,7 @@ void enter(PyObject* owner, const Effect& effect) {
   const Word revived = state.handlers.off & wanted_on;
   // Layers need no serial, and threads would fight over the counter.
   const std::uint64_t serial = (effect.included & ~kLayerMask) != 0 ? ++last_serial : 0;
-  set_innermost(link(current_entries().get(), owner, effect, serial, revived).get(), state);
+  set_innermost(link(read_cell().entries, owner, effect, serial, revived), state);
   state.handlers.off &= ~revived;
 }
 
@@ -174,7 +144,7 @@ void leave(PyObject* owner) {
     revived &= ~inherited;
     list = link(list.get(), kept.owner, kept.effect, kept.serial, kept.revived | inherited);
   }
-  set_innermost(list.get(), state);
+  set_innermost(std::move(list), state);
   turn_off_again(state, revived);
 }
 
@@ -200,24 +170,23 @@ Ref suspend(PyObject* owner) {
   Entry& outermost = find_entry(before.get(), owner, taken);
   taken.insert(taken.begin(), as_object(&outermost));
   Ref suspended = python::make_tuple(taken);
-  set_innermost(outer_of(outermost).get(), state);
+  set_innermost(outer_of(outermost), state);
   for (PyObject* object : taken) turn_off_again(state, as_entry(object)->revived);
   return suspended;
 }
 
 void resume(PyObject* suspended) {
   for (PyObject* object : items_of(suspended)) {
-    if (const Entry* entry = as_entry(object)) enter(entry->owner, entry->effect);
+    if (Py_IS_TYPE(object, entry_type)) enter(as_entry(object)->owner, as_entry(object)->effect);
   }
 }
 
-void add_context_types(PyObject* module) {
+void add_entry_type(PyObject* module) {
   PyType_Slot slots[] = {
       slot(Py_tp_traverse, traverse_entry), slot(Py_tp_dealloc, deallocate_entry), {}};
   constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
   entry_type = as_type(
       add_type(module, {"fastdispatch._core.Entry", sizeof(Entry), 0, kFlags, slots}).release());
-  variable.create("fastdispatch");
 }
 
 }  // namespace fastdispatch::python

@@ -1,6 +1,5 @@
 #include "python/runtime/deferred_count.h"
 
-#include <atomic>
 #include <cstdint>
 
 #include "python/runtime/ref.h"
@@ -14,10 +13,6 @@ namespace {
 // collector's bits in this object, which nothing else uses. Null if one came before the import.
 constinit PyObject* witness = nullptr;
 constinit std::uint8_t unfrozen_bits = 0;
-
-std::uint8_t collector_bits(PyObject* object) noexcept {
-  return std::atomic_ref(object->ob_gc_bits).load(std::memory_order_relaxed);
-}
 
 }  // namespace
 

@@ -7,11 +7,6 @@
 
 #include "fastdispatch/errors.h"
 
-#if PY_VERSION_HEX < 0x030D0000
-#define Py_IsFinalizing _Py_IsFinalizing
-#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
-#endif
-
 namespace fastdispatch::python {
 namespace {
 
@@ -28,13 +23,6 @@ class Visit {
 
   static inline constinit std::atomic<int> count{0};
 };
-
-struct Deferred {
-  PyObject* object;
-  Deferred* next;
-};
-
-constinit std::atomic<Deferred*> deferred{nullptr};
 
 /// Runs something that may give the GIL up and ask for it again, from a function that cannot throw.
 template <class Action>
@@ -100,8 +88,7 @@ void decref_from_any_thread(PyObject* object) noexcept {
       nullptr);
 }
 
-void drain_decrefs() noexcept {
-  if (deferred.load(std::memory_order_relaxed) == nullptr) return;
+void drop_deferred() noexcept {
   for (Deferred* rest = deferred.exchange(nullptr); rest != nullptr;) {
     decref(rest->object);
     delete std::exchange(rest, rest->next);

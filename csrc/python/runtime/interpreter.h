@@ -5,11 +5,9 @@
 // good, as later Pythons do themselves.
 #pragma once
 
-#include <Python.h>
-
 #include <atomic>
 
-#include "fastdispatch/config.h"
+#include "python/runtime/cpython_private.h"
 
 // For caches that the GIL guards where there is one.
 #if defined(Py_GIL_DISABLED)
@@ -45,8 +43,20 @@ bool holds_gil() noexcept;
 /// the object for one that has it.
 void decref_from_any_thread(PyObject* object) noexcept;
 
+struct Deferred {
+  PyObject* object;
+  Deferred* next;
+};
+
+inline constinit std::atomic<Deferred*> deferred{nullptr};
+
+void drop_deferred() noexcept;
+
 /// Drops what such threads left.
-void drain_decrefs() noexcept;
+FASTDISPATCH_INLINE void drain_decrefs() noexcept {
+  if (deferred.load(std::memory_order_relaxed) != nullptr) [[unlikely]]
+    drop_deferred();
+}
 
 /// Takes the GIL, unless the thread has it. In a thread that Python does not know, it throws
 /// DispatchError once Python is shutting down.

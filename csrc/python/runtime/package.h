@@ -30,6 +30,8 @@ struct Names {
   PyObject* dispatch;
   PyObject* wrapper;
   PyObject* guard;
+  PyObject* load;
+  PyObject* greenlet;
 };
 
 inline constinit Package package{};

@@ -23,7 +23,7 @@ Ref take_exception() {
 
 /// Reads the arguments, because str() would run the user's code.
 std::string describe_exception(PyObject* exception) {
-  PyObject* const arguments = reinterpret_cast<PyBaseExceptionObject*>(exception)->args;
+  PyObject* const arguments = exception_arguments(exception);
   const Ref first = arguments != nullptr ? item_at(arguments, 0) : Ref();
   const std::string type = Py_TYPE(exception)->tp_name;
   return first && PyUnicode_Check(first.get()) ? type + ": " + printable(first.get()) : type;
@@ -72,14 +72,15 @@ PythonError::PythonError() : held_(std::make_shared<Held>(take_exception())) {}
 
 const char* PythonError::what() const noexcept { return held_->text.c_str(); }
 
+PyObject* PythonError::exception() const noexcept { return held_->exception.get(); }
+
 void PythonError::restore() const noexcept {
-  PyObject* const exception = held_->exception.get();
-  PyErr_Restore(Py_NewRef(Py_TYPE(exception)), Py_NewRef(exception),
-                PyException_GetTraceback(exception));
+  PyErr_Restore(Py_NewRef(Py_TYPE(exception())), Py_NewRef(exception()),
+                PyException_GetTraceback(exception()));
 }
 
 bool PythonError::is(PyObject* type) const noexcept {
-  return PyErr_GivenExceptionMatches(held_->exception.get(), type) != 0;
+  return PyErr_GivenExceptionMatches(exception(), type) != 0;
 }
 
 void throw_python_error() {

@@ -18,11 +18,7 @@ bool has_base_named(PyTypeObject* type, std::string_view name) noexcept {
 
 Ref find_attribute(PyObject* object, PyObject* name) {
   PyObject* found = nullptr;
-#if PY_VERSION_HEX >= 0x030D0000
   check_status(PyObject_GetOptionalAttr(object, name, &found));
-#else
-  check_status(_PyObject_LookupAttr(object, name, &found));
-#endif
   return Ref::steal(found);
 }
 

@@ -21,6 +21,7 @@ class PythonError : public std::exception {
   PythonError();
   const char* what() const noexcept override;
   void restore() const noexcept;
+  PyObject* exception() const noexcept;
   /// Whether it is an instance of that class. The thread holds the GIL.
   bool is(PyObject* type) const noexcept;
 
@@ -217,6 +218,13 @@ inline constexpr unsigned kFinalType =
     Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
 
 Ref add_type(PyObject* module, PyType_Spec spec);
+
+/// The end of such a type's tp_dealloc.
+inline void free_object(PyObject* self) noexcept {
+  PyTypeObject* const type = Py_TYPE(self);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
 
 /// Such as "int" or "numpy.ndarray".
 std::string type_name_of(PyObject* object);

@@ -9,11 +9,14 @@ from typing import Any
 from .._base.parameter_layout import Shape
 from .._core import RegistrationError
 
+# Whether a kernel takes each parameter of the schema, or None if it takes all.
+Takes = tuple[bool, ...] | None
+
 _EVERYTHING = Shape((), (), frozenset(), var_args=True, var_kwargs=True)
 
 
-def parameters_taken(name: str, op: Shape, fn: Callable[..., Any]) -> tuple[bool, ...] | None:
-    """Return whether the kernel takes each parameter of the schema, or ``None`` if it takes all.
+def parameters_taken(name: str, op: Shape, fn: Callable[..., Any]) -> Takes:
+    """Return which of the op's parameters the kernel takes.
 
     Raises `RegistrationError` if it would fail, or be misled, on every call.
     """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -23,7 +23,7 @@ from .._base.origin import origin_of
 from .._base.parameter_layout import Shape
 from .._base.registration_log import note
 from .kernel_signature import parameters_taken
-from .lazy_kernel import lazy_kernel
+from .lazy_kernel import LazyKernel
 from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
@@ -118,17 +118,17 @@ class Op(_core.OpBase, Generic[P, R]):
         slot, origin = _slot(key), origin_of(sys._getframe(1))
         limit = None if backend is None else _core.key(backend)
 
-        def add(function: object) -> _core.KernelHandle:
-            if isinstance(function, str):
+        def add(function: Any) -> _core.KernelHandle:
+            fit = partial(parameters_taken, self.name, self._shape)
+            is_named = isinstance(function, str)
+            if is_named:
                 name = "default" if slot is None else slot.name
-                function = lazy_kernel(function, f"the {name!r} kernel of {self.name}", self)
-                takes = None
-            elif callable(function):
-                takes = parameters_taken(self.name, self._shape, function)
-            else:
+                function = LazyKernel(function, f"the {name!r} kernel of {self.name}", fit)
+            elif not callable(function):
                 raise TypeError(
                     f"a kernel of {self.name} must be callable, not {type(function).__name__}"
                 )
+            takes = ... if is_named else fit(function)
             made = _core.register_kernel(self, slot, limit, function, bool(override), origin, takes)
             note(origin, function, made.remove)
             return made

@@ -11,7 +11,7 @@ from .._base.keys import Key
 from .._base.origin import origin_of
 from .._base.registration_log import note
 from .kernel_signature import check_fallback
-from .lazy_kernel import lazy_kernel
+from .lazy_kernel import LazyKernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -82,14 +82,21 @@ def fallback(
     if namespace == "":
         raise ValueError("namespace is empty; leave it out to serve every op")
 
-    def add(function: object) -> _core.KernelHandle:
-        if isinstance(function, str):
+    def add(function: Any) -> _core.KernelHandle:
+        is_named = isinstance(function, str)
+        if is_named:
             served = f"{namespace}::*" if namespace else "every op"
-            function = lazy_kernel(function, f"the {found.name!r} fallback for {served}")
-        if not callable(function):
+            function = LazyKernel(
+                function, f"the {found.name!r} fallback for {served}", check_fallback
+            )
+        elif callable(function):
+            check_fallback(function)
+        else:
             raise TypeError(f"a fallback must be callable, not {type(function).__name__}")
-        check_fallback(function)
-        handle = _core.register_fallback(namespace or "", found, function, bool(override), origin)
+        takes = ... if is_named else None
+        handle = _core.register_fallback(
+            namespace or "", found, function, bool(override), origin, takes
+        )
         note(origin, function, handle.remove)
         return handle
 

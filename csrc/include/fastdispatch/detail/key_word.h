@@ -1,4 +1,5 @@
-// The bits of a key set.
+// A call's keys as one word. The four bits in the middle are the marks: facts about the call that
+// no key stands for.
 //
 //   63           14     13       12       11        10      9        0
 //   | 50 layers    |  modes | wrapper | undeclared | tie | backend index |
@@ -15,8 +16,8 @@ using Word = std::uint64_t;
 inline constexpr Word kBackendMask = (Word{1} << 10) - 1;
 inline constexpr Word kTie = Word{1} << 10;         // two backends share the top priority
 inline constexpr Word kUndeclared = Word{1} << 11;  // an array that no backend claims
-inline constexpr Word kWrapper = Word{1} << 12;
-inline constexpr Word kModes = Word{1} << 13;
+inline constexpr Word kWrapper = Word{1} << 12;     // an argument is a wrapper
+inline constexpr Word kModes = Word{1} << 13;       // a mode is on
 inline constexpr int kFirstLayerBit = 14;
 inline constexpr Word kLayerMask = ~Word{0} << kFirstLayerBit;
 

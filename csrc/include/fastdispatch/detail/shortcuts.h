@@ -9,12 +9,11 @@
 #include <atomic>
 #include <bit>
 
-#include "fastdispatch/detail/table.h"
+#include "fastdispatch/detail/chain.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
-/// A copy of a step, with no `kernel`, and a null `next` at the end of the chain. It never changes,
-/// and lasts as long as its op.
+/// A copy of a step, with no `kernel`. It never changes, and lasts as long as its op.
 struct Shortcut : Step {
   Word mask = 0;  // the bits of a call's keys that decide whether this step comes first
 
@@ -38,13 +37,16 @@ struct Shortcuts {
   static constexpr unsigned kSlots = 16;
   using Slots = std::array<std::atomic<const Shortcut*>, kSlots>;  // none is ever null
 
-  /// The first step of a call that meets no gate. After null, `open` is ready for to_layer.
+  /// The first step of a call that no handler wants. Otherwise null, and `open` is then ready for
+  /// to_layer.
   FASTDISPATCH_INLINE const Step* to_backend(Word arguments, const ThreadState& state,
                                              unsigned start, Word& open) const noexcept {
-    if (!state.room.is_reached()) [[unlikely]]
+    if (!state.room.holds_this_frame()) [[unlikely]]
       return nullptr;
     const Shortcut& found = at(by_backend, arguments);
-    // Bits of the backend stay on, unless it is the step's own and no guard names one.
+    // Several backends share a slot. The XOR clears the backend's bits only if the arguments have
+    // the shortcut's own, and a guard that includes a backend sets some again. So one test against
+    // the mask rules out another backend, a guard's backend and every gate.
     open = gates_turned_on(arguments ^ found.backend, state);
     if ((open & found.mask) == 0) [[likely]]
       return &found;

@@ -11,15 +11,19 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
-struct StackRange {
-  /// Whether the running function's frame lies in it. A fiber's, on a stack of its own, never does.
-  FASTDISPATCH_INLINE bool is_reached() const noexcept {
+/// Where the running function's frame is. Stacks grow towards lower addresses.
+FASTDISPATCH_INLINE std::uintptr_t this_frame() noexcept {
 #if defined(_MSC_VER)
-    const void* const here = _AddressOfReturnAddress();
+  return reinterpret_cast<std::uintptr_t>(_AddressOfReturnAddress());
 #else
-    const void* const here = __builtin_dwarf_cfa();  // it needs no frame pointer
+  return reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa());  // it needs no frame pointer
 #endif
-    return reinterpret_cast<std::uintptr_t>(here) - lowest < size;
+}
+
+struct StackRange {
+  /// Always false in a fiber, which runs on a stack of its own.
+  FASTDISPATCH_INLINE bool holds_this_frame() const noexcept {
+    return this_frame() - lowest < size;
   }
 
   std::uintptr_t lowest = 0;

@@ -1,8 +1,15 @@
-// Everything that a call reads from its thread, and the rule that turns it into the call's keys.
+// Everything that a call reads besides its op and its arguments, and the rule for which keys are
+// on.
+//
+// The state has three owners. The process has the layers of fd::enable. A Python context has its
+// guards and modes. A call stack has what its running calls and C++ guards have switched. All of it
+// is read through the thread's ThreadState, which the Python module brings up to date whenever
+// control passes from Python to C++ (python/guards/call_stack.h).
 #pragma once
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "fastdispatch/detail/key_word.h"
@@ -17,25 +24,32 @@ using HazardSlot = std::atomic<const void*>;
 struct Guards {
   Word included = 0;  // layers, the backend and, for Python, kModes
   Word excluded = 0;
-  // Python numbers its backend guards. C++ notes the newest that it was entered under, which tells
-  // whose backend is the innermost.
+  // Tells which language included a backend last. Python numbers its guards as they are entered,
+  // and a C++ guard copies the number that Python's had reached.
   std::uint64_t backend_serial = 0;
 };
 
-/// What the running layers, modes and wrappers add up to.
+/// What the handlers that are in the middle of a call add up to.
 struct Handlers {
-  Word running = 0;
+  Word running = 0;              // their layers, but for reentrant ones
   const OpHeader* op = nullptr;  // that the innermost one is handling
   Word off = 0;                  // `running`, less what an include has turned back on
 };
 
-struct ThreadState {
+/// What belongs to one call stack. Each scope that changes a field puts the old value back.
+struct CallState {
+  Guards cpp{};
+  Handlers handlers{};
+  std::uint64_t span = 0;  // the number of the innermost call or kernel that a profile is timing
+};
+
+struct ThreadState : CallState {
   HazardSlot* next_slot;
-  Guards cpp;
-  Guards python;
-  Handlers handlers;
-  // Beyond it a call takes no shortcut, and so an endless recursion meets check_stack. It is empty
-  // until the thread's first pin.
+  Guards python{};  // a copy of the current context's
+  // How many of this thread's call stacks are running Python code and have a CallState to keep.
+  std::size_t open_call_stacks = 0;
+  // The part of the thread's stack in which a call need not check for overflow. It is empty until
+  // the thread's first pin.
   StackRange room{};
 };
 
@@ -101,15 +115,21 @@ FASTDISPATCH_INLINE Word call_backend(Word arguments, const ThreadState& state) 
   return included == 0 && carried == kNumpyScalar ? kNumpy : included;
 }
 
-/// A call's layers and marks are the first of these less the second. Backend bits mean nothing.
+/// The gates that something asks for. The bits of the backend mean nothing here.
 FASTDISPATCH_INLINE Word gates_turned_on(Word arguments, const ThreadState& state) noexcept {
   return arguments | process_layers.load(std::memory_order_relaxed) | state.cpp.included |
          state.python.included;
 }
 
-/// Only layers are ever turned off.
+/// These win over the former. Only layers are ever turned off.
 FASTDISPATCH_INLINE Word gates_turned_off(const ThreadState& state) noexcept {
   return state.cpp.excluded | state.python.excluded | state.handlers.off;
+}
+
+/// The keys that are on for a call: its backend, and its open gates.
+FASTDISPATCH_INLINE Word call_keys(Word arguments, const ThreadState& state) noexcept {
+  return call_backend(arguments, state) |
+         (gates_turned_on(arguments, state) & ~gates_turned_off(state) & ~kBackendMask);
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -1,6 +1,6 @@
-#include "python/guards/guard_object.h"
-
+// fd.include and fd.exclude.
 #include "core/base/text.h"
+#include "python/bindings/bindings.h"
 #include "python/guards/guard_list.h"
 
 namespace fastdispatch::python {

@@ -1,0 +1,73 @@
+// Profiles and replays, for the package to wrap.
+#include <pybind11/stl.h>
+
+#include "fastdispatch/errors.h"
+#include "python/arrays/class_traits.h"
+#include "python/bindings/bindings.h"
+#include "python/features/profile_layers.h"
+#include "python/features/profile_record.h"
+#include "python/features/replay.h"
+
+namespace fastdispatch::python {
+namespace {
+
+py::list list_rows(const Recording& recording) {
+  py::list rows;
+  for (const ProfileRow& row : recording.rows()) {
+    rows.append(py::make_tuple(to_pybind(make_text(row.op)), to_pybind(make_text(row.kernel)),
+                               to_pybind(make_text(row.place)), row.calls, row.declined, row.total,
+                               row.own));
+  }
+  return rows;
+}
+
+py::list list_events(const Recording& recording, std::size_t first, std::uint32_t count) {
+  py::list events;
+  for (const ProfileEvent& event : recording.events(first, count)) {
+    events.append(py::make_tuple(event.start, event.duration, event.thread, event.row,
+                                 static_cast<int>(event.outcome)));
+  }
+  return events;
+}
+
+PyObject* require_array(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count != 3) throw TypeError("require_array takes a name, an object and what refuses it");
+    return is_array(given[1]) ? none() : call(given[2], given[0], given[1]);
+  });
+}
+
+}  // namespace
+
+void bind_profile(py::module_& module) {
+  py::class_<Recording>(module, "Recording")
+      .def(py::init<std::size_t>())
+      .def("open", &Recording::open)
+      .def("close", &Recording::close)
+      .def("rows", list_rows)
+      .def("events", list_events)
+      .def("dropped_events", &Recording::dropped_events);
+  module.def("add_profile_fallbacks", [](py::handle top, py::handle bottom) {
+    return add_profile_fallbacks(key_of(top), key_of(bottom));
+  });
+}
+
+void bind_replay(py::module_& module) {
+  py::class_<Replay>(module, "Replay")
+      .def(py::init<const std::vector<Replay::Described>&, std::size_t, Replay::Operand>())
+      .def("run", [](const Replay& self, const py::tuple& objects, py::handle annotate,
+                     const py::tuple& inputs) {
+        return to_pybind(self.run(objects.ptr(), annotate.ptr(), items_of(inputs.ptr())));
+      });
+  static PyMethodDef functions[] = {
+      {"require_array", function_cast<PyCFunction>(require_array), METH_FASTCALL, nullptr}, {}};
+  check_status(PyModule_AddFunctions(module.ptr(), functions));
+  module.def("guards_since", [](py::handle owner) -> py::object {
+    const Effect sum = guards_since(owner.ptr());
+    if (sum == Effect{}) return py::none();
+    return py::make_tuple(wrap(detail::key_set_of(sum.included)),
+                          wrap(detail::key_set_of(sum.excluded)), sum.replaces);
+  });
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,85 @@
+// Keeps the thread's state true for whatever is running.
+//
+// Python code can switch to another context or greenlet, and make calls there, while a call waits
+// for it. So each time control comes from Python to C++, the thread is given the guards of the
+// current context and the CallState of the current call stack: by synced_state when Python calls an
+// op, and by a PythonScope when Python returns.
+//
+// A call stack opens when C++ runs Python code and has a CallState to keep. Code is on that call
+// stack while it runs in the same greenlet, and either in the same context or in a copy that was
+// made since it opened. Other code starts with an empty CallState.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "fastdispatch/detail/pin.h"
+#include "python/guards/context_cell.h"
+
+namespace fastdispatch::python {
+
+using detail::ThreadState;
+
+/// The modes with these serials, and those in between.
+struct ModeRange {
+  std::uint64_t outermost;
+  std::uint64_t innermost;
+};
+
+struct CallStack {
+  std::uint64_t serial = 0;  // 0 while it is not open
+  const PyObject* context = nullptr;
+  detail::CallState state;           // while another one has the thread
+  std::vector<ModeRange> modes_off;  // one for each mode that is handling a call
+};
+
+/// Null unless the thread's current call stack is open.
+CallStack* current_call_stack(const ThreadState& state);
+
+void find_call_stack(ThreadState& state);
+
+FASTDISPATCH_INLINE ThreadState& synced_state() {
+  ThreadState& state = detail::thread_state();
+  drain_decrefs();
+  if (state.open_call_stacks != 0) [[unlikely]]
+    find_call_stack(state);
+  const ContextCell& cell = read_cell();
+  state.python = cell.guards;
+#if defined(Py_GIL_DISABLED)
+  // Threads that inherited one cell would fight over its count.
+  if (cell.thread != &state && cell.thread != nullptr) write_cell();
+#endif
+  return state;
+}
+
+/// The state for a call that is about to be made. Throws RecursionError if the stack is used up.
+FASTDISPATCH_INLINE ThreadState& state_for_call() {
+  ThreadState& state = synced_state();
+  if (!state.room.holds_this_frame()) [[unlikely]]
+    detail::check_stack();
+  return state;
+}
+
+/// Surrounds Python code that runs in the middle of a call. The thread holds the GIL.
+class PythonScope {
+ public:
+  explicit PythonScope(ThreadState& state = detail::thread_state());
+  PythonScope(const PythonScope&) = delete;
+  PythonScope& operator=(const PythonScope&) = delete;
+  ~PythonScope();
+
+ private:
+  ThreadState& state_;
+  const void* greenlet_ = nullptr;
+  std::uint64_t serial_ = 0;  // of the call stack to come back to, or 0 for an empty state
+  bool has_opened_ = false;
+};
+
+void decref_last_in_call(PyObject* object) noexcept;
+
+/// Drops a reference that a C++ kernel held, which may run a finaliser. The thread holds the GIL.
+FASTDISPATCH_INLINE void decref_in_call(PyObject* object) noexcept {
+  Py_REFCNT(object) == 1 ? decref_last_in_call(object) : decref(object);
+}
+
+}  // namespace fastdispatch::python
