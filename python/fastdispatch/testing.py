@@ -51,7 +51,7 @@ def opcheck(
     given = tuple(args), dict(kwargs or {})
     own_args, own_kwargs = copy_of(given, {})
     explanation = op.explain(*own_args, **own_kwargs)  # which also refuses a bad call
-    arguments = list(by_parameter(op, own_args, own_kwargs))
+    arguments = by_parameter(op, own_args, own_kwargs)
     before = [_freeze(value) for _, value in arguments]
 
     out = op(*own_args, **own_kwargs)

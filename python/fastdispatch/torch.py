@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from ._base.optional import require
-from ._interop.torch.bridge_op import define_in_torch, tensors_in
+from ._interop.torch.bridge_op import define_in_torch
 from ._interop.torch.bridge_schema import FRESH, BridgeSchema
+from ._interop.torch.values import converted, tensors_in
 from ._ops.op import Op
 
 __all__ = ["bridge"]
@@ -50,12 +51,13 @@ def bridge(
     schema = BridgeSchema(op)
     _check_functions(schema, fake, backward)
     torch_op = define_in_torch(op, schema, fake, backward)
-    node = _uncached(torch_op)
+    call = _through_torch(torch_op, schema, fake)
     direct: Callable[..., Any] = _marking_writes(op, schema) if schema.written else op
 
     def bridged(*args: Any, **kwargs: Any) -> Any:
         if _is_compiling():
-            return _call_through_torch(node, schema, fake, args, kwargs)
+            _refuse_forward_mode(schema)
+            return call(args, kwargs, schema.tensor_defaults)
         values = (*args, *kwargs.values()) if kwargs else args
         if (
             _dispatch_modes()
@@ -65,7 +67,8 @@ def bridge(
             or _forward_ad._current_level >= 0
             or _needs_torch(values)
         ) and tensors_in(list(values)):
-            return _call_through_torch(torch_op, schema, fake, args, kwargs)
+            _refuse_forward_mode(schema)
+            return call(args, kwargs, schema.tensor_defaults)
         return direct(*args, **kwargs)
 
     # Dynamo caches by code object, and allows each only a few compilations.
@@ -88,18 +91,6 @@ def _check_functions(schema: BridgeSchema, fake: object, backward: object) -> No
         )
 
 
-def _uncached(torch_op: Any) -> Any:
-    """Keep AOTAutograd's disk cache from serving the ``backward`` of an earlier run.
-
-    It knows a custom op only by its name, but passes over a graph that calls a plain function.
-    """
-
-    def call(*values: Any) -> Any:
-        return torch_op(*values)
-
-    return _torch.compiler.allow_in_graph(call)
-
-
 def _needs_torch(values: tuple[Any, ...] | list[Any]) -> bool:
     """Whether any tensor is more than its memory."""
     for value in values:
@@ -120,31 +111,53 @@ def _marking_writes(op: Op[..., Any], schema: BridgeSchema) -> Callable[..., Any
 
     def call(*args: Any, **kwargs: Any) -> Any:
         out = op(*args, **kwargs)
-        values = schema.bind(args, kwargs)
+        values = schema.bind(args, kwargs, schema.tensor_defaults)
         _torch._C._increment_version(tensors_in([values[index] for index in schema.written]))
         return out
 
     return call
 
 
-def _call_through_torch(
-    torch_op: Any, schema: BridgeSchema, fake: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """Dynamo traces this. It refuses the cases in which a custom op loses a gradient silently."""
-    values = schema.bind(args, kwargs)
+def _refuse_forward_mode(schema: BridgeSchema) -> None:
     if _forward_ad._current_level >= 0:
         raise RuntimeError(f"{schema.name}: a bridged op has no forward-mode gradient")
-    if schema.written and _is_grad_enabled() and any(x.requires_grad for x in tensors_in(values)):
-        raise RuntimeError(
-            f"{schema.name} writes to an argument, so it has no gradient, but an argument requires "
-            "one. Call it under torch.no_grad(), or detach its arguments."
-        )
-    if not schema.takes_sources:
-        return torch_op(*values)
-    if schema.sources is None:
-        fake_args, fake_kwargs = schema.unbind(values)
-        sources = schema.sources_of(schema.split(fake(*fake_args, **fake_kwargs)), values)
-    else:
-        sources = list(schema.sources)
-    results = schema.split(torch_op(*values, sources))
-    return schema.join([results[i] if at == FRESH else values[at] for i, at in enumerate(sources)])
+
+
+def _through_torch(torch_op: Any, schema: BridgeSchema, fake: Any) -> Any:
+    """Return the function that calls the custom op. Dynamo records it whole, and traces no line.
+
+    So it can use the op's own binding, which is in C++. It also keeps AOTAutograd's disk cache from
+    serving the ``backward`` of an earlier run: that knows a custom op only by its name, but passes
+    over a graph that calls a plain function. Such a function must be handed every tensor that it
+    uses, hence ``tensor_defaults``.
+    """
+
+    def run(args: Any, kwargs: Any, tensor_defaults: dict[int, Any]) -> Any:
+        values = schema.bind(args, kwargs, tensor_defaults)
+        for index in schema.others:
+            values[index] = converted(schema.op, index, values[index])
+        if (
+            schema.written
+            and _is_grad_enabled()
+            and any(x.requires_grad for x in tensors_in(values))
+        ):
+            raise RuntimeError(
+                f"{schema.name} writes to an argument, so it has no gradient, but an argument "
+                "requires one. Call it under torch.no_grad(), or detach its arguments."
+            )
+        if not schema.takes_sources:
+            return torch_op(*values)
+        if schema.sources is None:
+            fake_args, fake_kwargs = schema.unbind(values)
+            sources = schema.sources_of(schema.split(fake(*fake_args, **fake_kwargs)), values)
+        else:
+            sources = list(schema.sources)
+        out = schema.split(torch_op(*values, sources))
+        return schema.join([out[i] if at == FRESH else values[at] for i, at in enumerate(sources)])
+
+    untraced = _torch.compiler.disable(run)  # for a call that runs outside a graph, after a break
+
+    def call(*parts: Any) -> Any:
+        return untraced(*parts)
+
+    return _torch.compiler.allow_in_graph(call)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Mark(NamedTuple):
-    """Tells registrations apart, and keeps no function alive."""
+    """Identifies a registration by its place and its function's id, so keeps no function alive."""
 
     module: str
     file: str

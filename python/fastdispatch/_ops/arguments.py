@@ -5,20 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._core import Argument
+from .. import _core
 from .op import Op
+
+
+def by_index(
+    op: Op[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[tuple[int, Any]]:
+    """Pair each value with its parameter's index, which ``*args`` and ``**kwargs`` repeat."""
+    indices = _core.parameters_of(op, len(args), tuple(kwargs))
+    return zip(indices, (*args, *kwargs.values()), strict=True)
 
 
 def by_parameter(
     op: Op[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Iterator[tuple[Argument, Any]]:
-    """Pair up a call that binds. Each of ``*args`` and ``**kwargs`` is a pair of its own."""
-    parameters, named = op.schema.arguments, len(op._shape.positional)
-    for index, value in enumerate(args):
-        yield parameters[min(index, named)], value
-    by_name = {each.name: each for each in parameters[op._shape.positional_only :]}
-    for name, value in kwargs.items():
-        yield by_name.get(name, parameters[-1]), value
+) -> list[tuple[_core.Argument, Any]]:
+    """Pair each value with its parameter."""
+    parameters = op.schema.arguments
+    return [(parameters[index], value) for index, value in by_index(op, args, kwargs)]
+
+
+def defaults_of(op: Op[..., Any]) -> dict[int, Any]:
+    """Return the default objects by index. The schema of an op from a function lacks them."""
+    if not _core.is_from_function(op):
+        return {i: each.default for i, each in enumerate(op.schema.arguments) if each.has_default}
+    parameters = enumerate(vars(op)["__signature__"].parameters.values())
+    return {i: each.default for i, each in parameters if each.default is not each.empty}
 
 
 def inspected(op: Op[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

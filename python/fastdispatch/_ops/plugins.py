@@ -54,7 +54,7 @@ def load_plugins(group: str) -> None:
 
 def plugin_of(mark: Mark) -> str | None:
     """Return the plugin that gave a kernel, if one did."""
-    # By module too: a plugin that the program imported itself registered while nobody watched.
+    # If the program imported a plugin itself, its kernels were not logged: match their module.
     inside = (name for name in _plugin_of_module if f"{mark.module}.".startswith(f"{name}."))
     return _plugin_of_mark.get(mark) or _plugin_of_module.get(max(inside, key=len, default=""))
 
@@ -91,7 +91,8 @@ def _load(entry: EntryPoint) -> None:
     outer, loading.record = loading.record, record
     try:
         module = import_module(entry.module)
-        # A plugin that is imported first gets here through its library, still half made.
+        # If the program imports the plugin first, the plugin imports its library, which calls
+        # load_plugins. The plugin is then half imported, and may lack the entry point's attribute.
         if not _is_importing(getattr(module, "__spec__", None)):
             entry.load()
         _plugin_of_module[entry.module] = _label(entry)

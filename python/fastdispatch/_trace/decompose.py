@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from .. import _core
-from .._ops.kernel_signature import parameters_taken
-from .._ops.kernels import kernels_of
+from .._ops.arguments import by_index
+from .._ops.kernels import Kernel, kernels_of
 from .._ops.op import Op
-from .effects import NUMBERS, effects_of
+from .effects import NUMBERS, effects_of, is_default
 from .program import Program, nodes_in, results_of
-from .rewriter import Rewriter, fingerprint, is_scalar
+from .rewriter import Rewriter, is_scalar
 from .stack_traces import Frames
 from .stand_ins import StandIn, number_class
 from .steps import Aspect, Check, Node, Sample, Step, Value, sample_of
@@ -89,55 +87,27 @@ class _Body(NamedTuple):
         return [id(leaf) for leaf in leaves(calls) if _core.is_array(leaf)]
 
 
-class _Kernel:
-    """A default kernel in Python, called as the dispatcher calls it."""
+def _trace_default_kernel(node: Node, args: Any, kwargs: Any, knows_shapes: bool) -> _Body:
+    """Trace it on a node's arguments, under the node's guards."""
+    tracer, guards = _DryTracer(knows_shapes), node._guards
+    values = [
+        tree if is_default(node.op, index, tree) else map_leaves(tracer.enter, tree)
+        for index, tree in by_index(node.op, args, kwargs)
+    ]
 
-    def __init__(self, op: Op[..., Any], fn: Callable[..., Any]) -> None:
-        self._fn = fn
-        self._shape = op._shape
-        parameters = list(inspect.signature(op).parameters.values())
-        is_body = fn is vars(op).get("__wrapped__")
-        takes = parameters_taken(op.name, op._shape, fn) or [not is_body] * len(parameters)
-        self._omitted = {
-            each.name: each.default
-            for each, is_taken in zip(parameters, takes, strict=True)
-            if not is_taken and each.default is not each.empty
-        }
+    def run(args: Any, kwargs: Any) -> Any:
+        if guards is None:
+            return _core.call_default_kernel(node.op, *args, **kwargs)
+        with _core.include(guards.included), _core.exclude(guards.excluded):
+            return _core.call_default_kernel(node.op, *args, **kwargs)
 
-    def trace(self, node: Node, args: Any, kwargs: Any, knows_shapes: bool) -> _Body:
-        """Trace it on a node's arguments, under the node's guards."""
-        tracer = _DryTracer(knows_shapes)
-        args, kwargs = map_leaves(tracer.enter, self._without_defaults(args, kwargs))
-        guards = node._guards
-
-        def run(args: Any, kwargs: Any) -> Any:
-            if guards is None:
-                return self._fn(*args, **kwargs)
-            with _core.include(guards.included), _core.exclude(guards.excluded):
-                return self._fn(*args, **kwargs)
-
-        output = tracer.run(run, args, kwargs)
-        body = _Body(tracer.arguments, tracer.steps, _match_results(node, output))
-        if guards and guards.replace:
-            for inner in nodes_in(body.steps):
-                inner._guards = (inner._guards or guards)._replace(replace=True)
-        return body
-
-    def _without_defaults(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        def is_given(name: str, tree: object) -> bool:
-            return name not in self._omitted or fingerprint(tree) != fingerprint(
-                self._omitted[name]
-            )
-
-        names = self._shape.positional
-        given = [i >= len(names) or is_given(names[i], tree) for i, tree in enumerate(args)]
-        # What follows an omitted argument goes by name, unless it can only go by position.
-        count = [*given, False].index(False)
-        for index, is_needed in enumerate(given):
-            if is_needed and not self._shape.positional_only <= index < len(names):
-                count = max(count, index + 1)
-        named = dict(zip(names[count:], args[count:], strict=False)) | kwargs
-        return args[:count], {name: tree for name, tree in named.items() if is_given(name, tree)}
+    named = dict(zip(kwargs, values[len(args) :], strict=True))
+    output = tracer.run(run, values[: len(args)], named)
+    body = _Body(tracer.arguments, tracer.steps, _match_results(node, output))
+    if guards and guards.replace:
+        for inner in nodes_in(body.steps):
+            inner._guards = (inner._guards or guards)._replace(replace=True)
+    return body
 
 
 def _match_results(node: Node, output: object) -> dict[Value, Any]:
@@ -165,20 +135,19 @@ def _first_frames(node: Node) -> Frames:
     return node._frames
 
 
+def _is_default_in_python(kernel: Kernel) -> bool:
+    return kernel.key is None and kernel.in_force and kernel.function is not None
+
+
 class _Inliner(Rewriter):
     def __init__(self, ops: tuple[Op[..., Any], ...]) -> None:
         super().__init__()
         self._knows_shapes = True  # until an op changes one in place
-        self._kernels = {
-            op: _Kernel(op, each.function)
-            for op in ops
-            for each in kernels_of(op)
-            if each.key is None and each.in_force and each.function is not None
-        }
+        self._ops = {op for op in ops if any(map(_is_default_in_python, kernels_of(op)))}
 
     def add(self, node: Node, origin: Node, within: tuple[Op[..., Any], ...] = ()) -> None:
         """Add a node, or its kernel's steps. ``within`` has the ops that are being inlined."""
-        body = self._trace(node) if node.op in self._kernels and node.op not in within else None
+        body = self._trace(node) if node.op in self._ops and node.op not in within else None
         if body is None:
             self._knows_shapes &= not effects_of(node.op).reshapes
             self.add_node(node, (origin,))
@@ -195,12 +164,13 @@ class _Inliner(Rewriter):
         self.replacements.update(self.current(body.results))
 
     def _trace(self, node: Node) -> _Body | None:
-        kernel = self._kernels[node.op]
-        call = node, self.current(node.args), self.current(node.kwargs), self._knows_shapes
+        call = node, *self.current_call(node), self._knows_shapes
         try:
-            body = kernel.trace(*call)
+            body = _trace_default_kernel(*call)
             # An array that each call makes anew would be shared by all replays, writes and all.
-            if (arrays := body.own_arrays()) and arrays != kernel.trace(*call).own_arrays():
+            if (arrays := body.own_arrays()) and arrays != _trace_default_kernel(
+                *call
+            ).own_arrays():
                 return None
         except Exception:  # noqa: BLE001 - a kernel may refuse a stand-in in any way
             return None

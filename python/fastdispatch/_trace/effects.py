@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
+from .._ops.arguments import by_index, defaults_of
 from .._ops.op import Op
-from .steps import Node
+from .trees import is_branch, leaves, map_leaves
 
 NUMBERS = {"bool": bool, "SymBool": bool, "int": int, "SymInt": int, "float": float}
 
@@ -21,23 +23,15 @@ class Effects:
         self.may_return_none = any(each.endswith("?") or "?[" in each for each in self.returns)
         self.is_random = "nondeterministic" in op.tags
         self.reshapes = "inplace_view" in op.tags
-        # Such an op may point one argument at another's memory, for a later write to reach.
+        # An inplace_view op may point one argument at another's memory, so all count as written.
         self.written = {i for i in every if self.reshapes or arguments[i].is_write}
         is_unstated = _core.is_from_function(op) and not set(self.returns) <= NUMBERS.keys()
         self.viewed = {i for i in every if is_unstated or arguments[i].alias_sets}
         # An op that returns nothing is called for what it does.
         self.changes_state = bool(self.written) or not self.returns
         self.is_pure = not (self.changes_state or self.is_random)
-        self._positional = len(op._shape.positional)
-        self._keywords = {each.name: i for i, each in enumerate(arguments) if each.kwarg_only}
-        self._last = len(arguments) - 1
-
-    def arguments(self, node: Node) -> Iterator[tuple[int, Any]]:
-        """Yield each argument with its parameter's index. ``*args`` and ``**kwargs`` have one."""
-        for index, tree in enumerate(node.args):
-            yield min(index, self._positional), tree
-        for name, tree in node.kwargs.items():
-            yield self._keywords.get(name, self._last), tree
+        self.defaults = defaults_of(op)
+        self.has_branch_default = any(map(is_branch, self.defaults.values()))
 
 
 def effects_of(op: Op[..., Any]) -> Effects:
@@ -46,3 +40,26 @@ def effects_of(op: Op[..., Any]) -> Effects:
     if effects is None:
         effects = vars(op)["_effects"] = Effects(op)
     return effects
+
+
+def is_default(op: Op[..., Any], index: int, tree: object) -> bool:
+    """Whether it is the very object that is the parameter's default."""
+    defaults = effects_of(op).defaults
+    return index in defaults and tree is defaults[index]
+
+
+def map_call(
+    fn: Callable[[Any], Any], op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Apply ``fn`` to the leaves of a call, but copy no default that it leaves unchanged.
+
+    A kernel that lacks a parameter would decline a copy of a default such as ``[]``.
+    """
+    if not effects_of(op).has_branch_default:
+        return map_leaves(fn, args), kwargs and map_leaves(fn, kwargs)
+    values = []
+    for index, tree in by_index(op, args, kwargs):
+        new = map_leaves(fn, tree, depth=1)
+        is_kept = is_default(op, index, tree) and all(map(operator.is_, leaves(new), leaves(tree)))
+        values.append(tree if is_kept else new)
+    return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))

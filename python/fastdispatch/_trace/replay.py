@@ -8,7 +8,9 @@ from operator import itemgetter
 from typing import Any, NoReturn
 
 from .. import _core
+from .._ops.arguments import by_index
 from .checks import verify
+from .effects import is_default
 from .program import Program, names_of
 from .steps import Check, GuardError, Node, Value
 from .trees import children, is_branch, leaves, leaves_as_in, map_leaves, rebuild
@@ -93,7 +95,10 @@ class Replay:
             self._registers[value] = self._call(itemgetter(index), [unpacked])
 
     def _add_node(self, node: Node) -> None:
-        operands = [self._operand(each) for each in (*node.args, *node.kwargs.values())]
+        operands = [
+            self._constant(tree) if is_default(node.op, index, tree) else self._operand(tree)
+            for index, tree in by_index(node.op, node.args, node.kwargs)
+        ]
         first = len(self._calls)
         guards = node._guards
         words = (guards[0]._word, guards[1]._word, guards.replace) if guards else (0, 0, False)

@@ -7,6 +7,7 @@ from numbers import Number
 from typing import Any
 
 from .checks import key_of, verify
+from .effects import map_call
 from .program import Program, results_of, values_in
 from .steps import Check, Node, Step, Value
 from .trees import children, is_branch, map_leaves
@@ -38,8 +39,14 @@ class Rewriter:
 
     def current(self, tree: Any) -> Any:
         """Return the tree with its values replaced."""
-        replaced = self.replacements.get
-        return map_leaves(lambda x: replaced(x, x) if isinstance(x, Value) else x, tree)
+        return map_leaves(self._replaced, tree)
+
+    def current_call(self, node: Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return a node's arguments with their values replaced."""
+        return map_call(self._replaced, node.op, node.args, node.kwargs)
+
+    def _replaced(self, leaf: object) -> Any:
+        return self.replacements.get(leaf, leaf) if isinstance(leaf, Value) else leaf
 
     def add_node(self, node: Node, origins: tuple[Node, ...]) -> None:
         """Add a copy made from ``origins``, or the node itself if nothing about it changes."""
@@ -47,8 +54,7 @@ class Rewriter:
         if origins == (node,) and self.replacements.keys().isdisjoint(reads):
             self._steps.append(node)
             return
-        args, kwargs = self.current(node.args), self.current(node.kwargs)
-        made = Node(node.op, args, kwargs, _guards=node._guards, _origins=origins)
+        made = Node(node.op, *self.current_call(node), _guards=node._guards, _origins=origins)
         made._sample = node._sample
         if node._parts is not None:
             made._parts = map_leaves(lambda part: Value(part._sample), node._parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from .._ops.arguments import by_index
 from .effects import NUMBERS, effects_of
 from .program import Program, results_of, values_in
 from .rewriter import Rewriter, fingerprint
@@ -14,8 +15,9 @@ from .trees import is_branch
 class _Uses:
     """What becomes of each value, found by one walk from the output back to the inputs.
 
-    ``exits`` has each value whose memory may be in the output, with the last value that all its
-    ways there go through. Merging two with the same exit cannot make two outputs share memory.
+    A value's memory can reach the output through a chain of views. ``exits`` maps each such value
+    to its exit: the value nearest the output that all of those chains pass through. Merging two
+    nodes with the same exit cannot make two outputs share memory that did not before.
     """
 
     def __init__(self, program: Program) -> None:
@@ -46,7 +48,7 @@ class _Uses:
     def _visit(self, node: Node) -> None:
         effects, exits = effects_of(node.op), self.exits_of(node)
         is_written = not self.written.isdisjoint(results_of(node))
-        for index, tree in effects.arguments(node):
+        for index, tree in by_index(node.op, node.args, node.kwargs):
             values, is_viewed = values_in(tree), index in effects.viewed
             self._read.update(values)
             if index in effects.written or (is_viewed and is_written):

@@ -89,7 +89,8 @@ class StandIn(Traced):
         )
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or hasattr(Traced, name):  # then the real object lacks it
+        # Python also comes here when `shape` or `dtype` fails because the real object lacks it.
+        if name.startswith("_") or hasattr(Traced, name):
             raise AttributeError(name)
         self._refuse(f".{name}")
 

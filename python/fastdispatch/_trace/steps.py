@@ -20,7 +20,7 @@ class Guards(NamedTuple):
 
     included: KeySet
     excluded: KeySet
-    replace: bool  # the caller's, as captured state does
+    replace: bool  # they take the place of the caller's guards, as a captured state does
 
 
 class Sample(NamedTuple):
@@ -79,7 +79,8 @@ class Node(Value):
         self._guards = _guards
         self._frames = _frames
         self._sample = None
-        # If the result is a branch, a like one with a Value at each leaf. They stand for it then.
+        # If the result is a list, tuple or dict: a copy with a Value at each leaf. Later nodes then
+        # refer to those values, and not to this node.
         self._parts: Any = None
         self._texts: tuple[str, ...] | None = None
 
@@ -93,7 +94,7 @@ class Node(Value):
                 node = pending.pop()
                 if node not in seen:
                     seen.add(node)
-                    # By identity, because like code in two files compares equal.
+                    # By identity, because the same code in two files compares equal.
                     key = tuple((id(code), line) for code, line in node._frames)
                     stacks[key] = node._frames
                     pending += reversed(node.origins)

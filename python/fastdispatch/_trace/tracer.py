@@ -13,7 +13,7 @@ from .. import _core
 from .._ops.mode import Mode
 from .._ops.op import Op
 from .checks import key_of, read
-from .effects import effects_of
+from .effects import effects_of, map_call
 from .program import Program, parameter_names
 from .stack_traces import Frames, record_frames
 from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innermost, number_class
@@ -29,9 +29,11 @@ class Tracer(Mode):
         self._is_running = True
         self._thread = threading.get_ident()
         self.failure: str | None = None  # the last error that a replay would not repeat
-        self._moment = 0  # how many steps there were just after the last write
+        # A write may change a shape, so each check belongs to a "moment": the time between two
+        # writes, named by how many steps there were when it began.
+        self._moment = 0
         self._checked: set[tuple[int, Value, Aspect]] = set()
-        self._late: list[tuple[int, Check]] = []  # each with its place among the steps
+        self._late: list[tuple[int, Check]] = []  # of past moments, with their places in steps
         self._first_write_after: dict[int, int] = {}
         self._outermost: FrameType | None = None  # only while the function runs
         self._start = object()  # marks the place, among the guards, where the function began
@@ -77,19 +79,18 @@ class Tracer(Mode):
         if not self._is_running:
             return NotImplemented  # in a task or a captured state that outlived the trace
         if threading.get_ident() != self._thread:
-            return NotImplemented  # it inherited the context, and its calls have no order with ours
+            return NotImplemented  # another thread's calls have no order with the traced ones
         guards = _core.guards_since(self._start)
+        traced_args, traced_kwargs = map_call(self.value_of, op, args, kwargs)
         node = Node(
             op,
-            map_leaves(self.value_of, args),
-            kwargs and map_leaves(self.value_of, kwargs),
+            traced_args,
+            traced_kwargs,
             _guards=guards and Guards(*guards),
             _frames=record_frames(self._outermost),
         )
         try:
-            real = self.call(
-                op, map_leaves(self._real_of, args), kwargs and map_leaves(self._real_of, kwargs)
-            )
+            real = self.call(op, *map_call(self._real_of, op, args, kwargs))
         except Exception as error:
             self.failure = f"{type(error).__name__} from {op.name}"
             raise

@@ -34,16 +34,17 @@ def rebuild(branch: Any, *items: Any) -> Any:
 
 def map_leaves(fn: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
     """Return a new tree with ``fn`` applied to each leaf."""
-    if not is_branch(tree):
+    is_tuple = type(tree) is tuple  # as the arguments of every traced call are
+    if not is_tuple and not is_branch(tree):
         return fn(tree)
     if depth == _MAX_DEPTH:
         raise ValueError(f"cannot trace lists, tuples or dicts nested over {_MAX_DEPTH} deep")
     items = []
-    for child in children(tree):
+    for child in tree if is_tuple else children(tree):
         # Most children are leaves, which this settles without a call.
         may_branch = type(child) in _PLAIN or isinstance(child, tuple)
         items.append(map_leaves(fn, child, depth + 1) if may_branch else fn(child))
-    return rebuild(tree, *items)
+    return tuple(items) if is_tuple else rebuild(tree, *items)
 
 
 def check_size(tree: object) -> None:

@@ -38,14 +38,14 @@ def _describe(op: Op[..., Any]) -> tuple[tuple[_Kernel, ...], list[str]]:
         key, backend = (
             None if each is None else each.name for each in (kernel.key, kernel.backend)
         )
-        # Ours serve the caller alone: the Dask fallback and the profiler.
+        # A worker needs neither the Dask fallback nor the profiler's, which serve the caller.
         if kernel.module == "fastdispatch.dask" or (key and key.startswith("fastdispatch.")):
             continue
         stacked.append(_Kernel(kernel.slot, key, backend, kernel.module, kernel.line))
         if kernel.in_force:
             in_force.add(stacked[-1])
     sources = [*op._sources(), *(each.source for each in stacked[::-1])]
-    # Repeats stay: a line that has run again may have registered another closure.
+    # A line that ran twice counts twice, because it may have registered two different closures.
     return tuple(each for each in stacked if each in in_force), sources
 
 
@@ -115,7 +115,8 @@ class KernelCheck(Mode):
         if found == wanted:
             self._alike.add(op.name)
             return NotImplemented
-        on = _keys_on(inspected(op, args, kwargs))
+        # None stands for the default kernel's key, and for a kernel that serves any backend.
+        on = {None, *(key.name for key in _core.keys_on(tuple(inspected(op, args, kwargs))))}
         ours, theirs = (
             [each for each in kernels if each.key in on and each.backend in on]
             for kernels in (wanted, found)
@@ -123,12 +124,3 @@ class KernelCheck(Mode):
         if ours != theirs:
             raise _core.DispatchError(self._manifest.difference(op.name, ours, theirs))
         return NotImplemented
-
-
-def _keys_on(objects: list[Any]) -> set[str | None]:
-    """Return the names of a call's keys. ``None`` stands for the default, and for any backend."""
-    included, excluded, off = _core.local_keys()
-    keys = {*included, *(key for each in objects for key in _core.keys_of(each))}
-    layers = {key for key in keys if _core.key_info(key)[2]} - {*excluded, *off}
-    backend = _core.backend_of(tuple(objects))
-    return {None, *(key.name for key in layers), backend.name if backend else None}

@@ -1,6 +1,7 @@
 """Bridged ops under torch's compiler, exporter, transforms and autograd."""
 
 import inspect
+import re
 import types
 
 import numpy as np
@@ -153,6 +154,103 @@ def test_one_value_is_repeated_for_a_sized_list(define, run):
     op = define("f(Tensor x, int[2] size) -> Tensor")
     op.register("torch", lambda x, size: x * sum(size))
     assert run(bridge(op, fake=like))(torch.ones(()), 3) == 6
+
+
+@pytest.fixture(params=["direct", "gradient", "compiled"])
+def path(request):
+    """Calls a function on a tensor and other arguments, along one of the bridge's three paths."""
+
+    def call(fn, *args):
+        torch.compiler.reset()
+        fn = torch.compile(fn, backend="aot_eager") if request.param == "compiled" else fn
+        return fn(torch.ones((), requires_grad=request.param == "gradient"), *args)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected"),
+    [
+        ("float", 2, 2.0),
+        ("float", np.float32(0.5), 0.5),
+        ("float", torch.tensor(2), 2.0),
+        ("int", torch.tensor(2), 2),
+        ("int", True, 1),
+        ("complex", 2, 2 + 0j),
+        ("int[2]", 3, (3, 3)),
+        ("float[]", [1, 2.5], (1.0, 2.5)),
+        ("int[2]?", None, None),
+    ],
+)
+def test_every_path_converts_a_value_alike(define, path, kind, given, expected):
+    op, seen = define(f"f(Tensor x, {kind} value) -> Tensor"), []
+    op.register("torch", lambda x, value: seen.append(value) or x * 2)
+    bridged = bridge(op, fake=like)
+    assert path(bridged, given) == 2
+    assert repr([tuple(each) if kind == "float[]" else each for each in seen]) == repr([expected])
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs"),
+    [
+        ((torch.tensor(0.5),), {}),
+        ((0.5, torch.tensor(1)), {}),
+        ((0.5, 1), {}),
+        (("half",), {}),
+        ((0.5, True, 3), {}),
+        ((0.5,), {"other": 1}),
+        ((0.5,), {"by": 1}),
+        ((), {}),
+    ],
+)
+def test_every_path_refuses_a_bad_call_in_the_ops_words(define, path, args, kwargs):
+    op = define("f(Tensor x, float by, bool flag=False) -> Tensor")
+    bridged = bridge(op, fake=like)
+    with pytest.raises(TypeError) as expected:
+        op(torch.ones(()), *args, **kwargs)
+    with pytest.raises(TypeError, match=re.escape(str(expected.value))):
+        path(lambda x, args: bridged(x, *args, **kwargs), args)
+
+
+def test_every_path_runs_a_kernel_that_lacks_a_list_parameter(namespace, path):
+    @fd.op(name=f"{namespace}::f")
+    def op(x, dims: list[int] = [0], sizes: tuple[int, ...] = ()):  # noqa: B006
+        return x * 2
+
+    op.register("torch", lambda x: x * 3)
+    assert path(bridge(op, fake=like)) == 3
+
+
+def test_calls_of_several_forms_share_one_graph(namespace, run):
+    weight = torch.tensor(1000.0)
+
+    @fd.op(name=f"{namespace}::f")
+    def op(x, a: int = 1, b: float = 2.0, *, c: int = 3, w=weight):
+        return x * (100 * a + 10 * b + c) + w
+
+    def fn(x):
+        return f(x), f(x, 4), f(x, b=5), f(c=6, x=x, a=7), f(x, 8, 9, w=x)
+
+    f = bridge(op, fake=like)
+    assert run(fn)(torch.ones(())) == (1123, 1423, 1153, 1726, 894)
+
+
+def test_a_dynamic_size_stays_dynamic_in_a_list(define):
+    op = define("f(Tensor x, int[2] one, int[] many) -> Tensor")
+    op.register("torch", lambda x, one, many: x * (sum(one) + sum(many)))
+    bridged = bridge(op, fake=like)
+    fn = compiled(lambda x: bridged(x, len(x), [len(x), 1]), dynamic=True)
+    assert fn(torch.ones(2))[0] == 7
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert fn(torch.ones(5))[0] == 16
+
+
+def test_a_dynamic_size_may_go_to_a_float(define):
+    op = define("f(Tensor x, float by) -> Tensor")
+    op.register("torch", lambda x, by: x * by)
+    bridged = bridge(op, fake=like)
+    fn = compiled(lambda x: bridged(x, len(x)), dynamic=True)
+    assert [fn(torch.ones(size))[0] for size in (2, 5)] == [2, 5]
 
 
 def test_a_dynamic_size_compiles_once(power):

@@ -238,6 +238,33 @@ def test_an_inlined_body_gets_only_the_arguments_not_at_their_defaults(lib, name
     assert seen == [((), {}), ((5,), {"c": 6}), ((1, 2, 3, 9), {"d": 0})]
 
 
+@pytest.mark.parametrize("default", [slice(None), {}, [], ([], 1), np.ones(1)], ids=repr)
+def test_a_kernel_that_lacks_a_parameter_runs_whatever_its_default(lib, default):
+    @lib.function(dispatch_on="x")
+    def pick(x, first=default, *, second=default):
+        return lib.neg(x)
+
+    def fn(x):
+        return pick(lib.same(x)), pick(x, [0])
+
+    pick.register("numpy", lambda x: 2 * x)
+    graph = fd.trace(fn, vector())
+    for each in (fn, graph, graph.simplify(), graph.decompose(lib.same)):
+        np.testing.assert_equal(each(vector()), (2 * vector(), -vector()))
+
+
+def test_a_default_kernel_that_lacks_a_parameter_is_inlined_only_at_the_default(lib, write_module):
+    @lib.function(dispatch_on="x")
+    def pick(x, index=slice(None)):
+        return x[index]
+
+    graph = fd.trace(lambda x: (pick(x), pick(x, slice(1))), vector())
+    module = write_module(f"def kernel(x): return fd.ops['{lib.neg.name}'](x)")
+    for kernel in (lib.neg, f"{module}:kernel"):
+        with pick.register("default", kernel, override=True):
+            assert names(graph.decompose(pick)) == "neg pick"
+
+
 def test_inlined_nodes_run_under_the_outer_guards_and_their_own(lib, layer, keep):
     keep(lib.neg.register(layer, lambda x: x * 10))
 

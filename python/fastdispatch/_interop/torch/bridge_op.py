@@ -11,6 +11,7 @@ from typing import Any
 from ..._base.optional import require
 from ..._ops.op import Op
 from .bridge_schema import FRESH, BridgeSchema
+from .values import tensors_in
 
 torch: Any = require("torch", "torch")
 
@@ -54,6 +55,8 @@ def _as_torch_kernel(fn: Callable[..., Any], schema: BridgeSchema, role: str) ->
     def kernel(*given: Any) -> Any:
         values = list(given)
         sources = values.pop() if schema.takes_sources else [FRESH] * len(schema.returns)
+        if role == "kernel":
+            schema.restore_lists(values)
         args, kwargs = schema.unbind(values)
         results = schema.split(fn(*args, **kwargs))
         for index, (result, source) in enumerate(zip(results, sources, strict=True)):
@@ -68,12 +71,6 @@ def _as_torch_kernel(fn: Callable[..., Any], schema: BridgeSchema, role: str) ->
         return schema.join(results)
 
     return kernel
-
-
-def tensors_in(values: list[Any]) -> list[Any]:
-    """Return the tensors among the values and inside their lists."""
-    groups = [value if isinstance(value, (list, tuple)) else [value] for value in values]
-    return [item for group in groups for item in group if isinstance(item, torch.Tensor)]
 
 
 class _Gradient:

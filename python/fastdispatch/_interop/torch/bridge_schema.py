@@ -1,17 +1,18 @@
 """An op's schema in the form that torch can compile, and its arguments in that form.
 
 torch differentiates no keyword-only tensor, and a schema's text cannot hold every default. So the
-torch op takes one value for each parameter, all by position. Dynamo traces `bind` and `unbind`.
+torch op takes one value for each parameter, all by position.
 """
 
 from __future__ import annotations
 
-import inspect
 import re
 from typing import Any
 
 from ... import _core
+from ..._ops.arguments import by_index, defaults_of
 from ..._ops.op import Op
+from .values import tensors_in
 
 _TENSORS = ("Tensor", "Tensor?", "Tensor[]")
 _OTHERS = re.compile(
@@ -31,19 +32,20 @@ class BridgeSchema:
 
     def __init__(self, op: Op[..., Any]) -> None:
         arguments, returns = op.schema.arguments, op.schema.returns
+        self.op = op
         self.name = op.name
         self.names = tuple(each.name for each in arguments)
         self.tensors = tuple(i for i, each in enumerate(arguments) if each.type in _TENSORS)
+        self.others = tuple(i for i in range(len(arguments)) if i not in self.tensors)
+        self.sized = {i for i, each in enumerate(arguments) if re.search(r"\[\d", each.type)}
         self.written = tuple(i for i, each in enumerate(arguments) if each.is_write)
         self.returns = tuple(each.type for each in returns)
         self.has_tensor_lists = any(each.type == "Tensor[]" for each in (*arguments, *returns))
         self.takes_sources = bool(self.written and returns)
         self.positional = len(op._shape.positional)
-        self.positional_only = op._shape.positional_only
         self.var_args = op._shape.var_args
-        self.defaults = _defaults_of(op)
-        sizes = (re.search(r"\[(\d+)\]", each.type) for each in arguments)
-        self.repeats = tuple((i, int(size[1])) for i, size in enumerate(sizes) if size)
+        self.defaults = defaults_of(op)
+        self.tensor_defaults = {i: x for i, x in self.defaults.items() if tensors_in([x])}
 
         parameters = [self._parameter(i, each) for i, each in enumerate(arguments)]
         parameters += ["int[] fastdispatch_sources"] * self.takes_sources
@@ -86,30 +88,22 @@ class BridgeSchema:
                 return index
         raise self._refusal("it returns a view, which torch.compile cannot follow. Return a copy.")
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """Return one value for each parameter."""
-        values = list(args[: self.positional])
-        if len(args) > self.positional and not self.var_args:
-            raise TypeError(
-                f"{self.name}() takes {self.positional} positional arguments, not {len(args)}"
-            )
-        unused = dict(kwargs)
-        for index in range(len(values), len(self.names)):
-            name = self.names[index]
-            if self.var_args and index == self.positional:
-                values.append(list(args[self.positional :]))
-            elif name in unused and index >= self.positional_only:
-                values.append(unused.pop(name))
-            elif name in self.defaults:
-                values.append(self.defaults[name])
-            else:
-                raise TypeError(f"{self.name}() is missing the argument {name!r}")
-        if unused:
-            raise TypeError(f"{self.name}() got unexpected or repeated keywords: {list(unused)}")
-        for index, count in self.repeats:
-            if values[index] is not None and not isinstance(values[index], (list, tuple)):
-                values[index] = [values[index]] * count
-        return values
+    def bind(self, args: Any, kwargs: Any, tensor_defaults: dict[int, Any]) -> list[Any]:
+        """Return one value for each parameter, or raise the op's own `TypeError`."""
+        values = self.defaults | tensor_defaults
+        values.update(by_index(self.op, args, kwargs))
+        if self.var_args:
+            values[self.positional] = list(args[self.positional :])
+        return [values[index] for index in range(len(self.names))]
+
+    def restore_lists(self, values: list[Any]) -> None:
+        """torch turns every sequence into a new list. Give a kernel what a direct call would."""
+        for index in self.others:
+            value, default = values[index], self.defaults.get(index)
+            if isinstance(default, (list, tuple)) and repr(value) == repr(list(default)):
+                values[index] = default  # or a kernel that lacks the parameter would decline
+            elif index in self.sized and value is not None:
+                values[index] = tuple(value)
 
     def unbind(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         """Return the arguments as a kernel gets them."""
@@ -140,10 +134,3 @@ class BridgeSchema:
             same = [index for index in self.written if values[index] is result]
             sources.append(same[0] if same else FRESH)
         return sources
-
-
-def _defaults_of(op: Op[..., Any]) -> dict[str, Any]:
-    if not _core.is_from_function(op):
-        return {each.name: each.default for each in op.schema.arguments if each.has_default}
-    parameters = inspect.signature(op).parameters.values()
-    return {each.name: each.default for each in parameters if each.default is not each.empty}
