@@ -1,7 +1,5 @@
 """Counts and times calls, by op and by kernel."""
 
-from __future__ import annotations
-
 import json
 import operator
 import os

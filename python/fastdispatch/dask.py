@@ -1,7 +1,5 @@
 """Pointwise ops on Dask arrays, block by block. It needs the extra ``dask``."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

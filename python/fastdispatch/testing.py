@@ -1,7 +1,5 @@
 """Checking that a kernel does what its op's schema says."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence

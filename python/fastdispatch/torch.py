@@ -1,7 +1,5 @@
 """Ops under ``torch.compile``, ``torch.export`` and autograd. It needs the extra ``torch``."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -136,11 +134,8 @@ def _through_torch(torch_op: Any, schema: BridgeSchema, fake: Any) -> Any:
         values = schema.bind(args, kwargs, tensor_defaults)
         for index in schema.others:
             values[index] = converted(schema.op, index, values[index])
-        if (
-            schema.written
-            and _is_grad_enabled()
-            and any(x.requires_grad for x in tensors_in(values))
-        ):
+        may_lose_gradient = schema.written and _is_grad_enabled()
+        if may_lose_gradient and any(x.requires_grad for x in tensors_in(values)):
             raise RuntimeError(
                 f"{schema.name} writes to an argument, so it has no gradient, but an argument "
                 "requires one. Call it under torch.no_grad(), or detach its arguments."

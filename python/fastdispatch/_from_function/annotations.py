@@ -1,7 +1,5 @@
 """From Python's annotations to the types of a schema."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import sys

@@ -1,7 +1,5 @@
 """The name and schema of an op that is made from a function."""
 
-from __future__ import annotations
-
 import inspect
 import re
 import sys

@@ -1,7 +1,5 @@
 """A call's values, each beside its parameter."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

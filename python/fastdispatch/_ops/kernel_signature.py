@@ -44,7 +44,7 @@ def parameters_taken(name: str, op: Shape, fn: Callable[..., Any]) -> Takes:
     ]
     if faults:
         raise RegistrationError(
-            f"{_name_of(fn)}{kernel} cannot be a kernel of "
+            f"{name_of(fn)}{kernel} cannot be a kernel of "
             f"{name}{op}: {faults[0]}. A kernel takes the op's parameters in the op's order, and "
             "may leave out trailing and keyword-only ones that have defaults."
         )
@@ -58,12 +58,13 @@ def check_fallback(fn: Callable[..., Any]) -> None:
         shape.var_args or len(shape.positional) >= 3
     ):
         raise RegistrationError(
-            f"{_name_of(fn)}{shape} cannot be a fallback, which takes (op, args, kwargs)"
+            f"{name_of(fn)}{shape} cannot be a fallback, which takes (op, args, kwargs)"
         )
 
 
-def _name_of(fn: object) -> str:
-    return getattr(fn, "__qualname__", type(fn).__name__)
+def name_of(fn: object) -> str:
+    """Return a callable's name for a message."""
+    return str(getattr(fn, "__qualname__", type(fn).__name__))
 
 
 def _is_plain(fn: object) -> bool:

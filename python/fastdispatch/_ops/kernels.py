@@ -1,7 +1,5 @@
 """The kernels and fallbacks that serve an op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

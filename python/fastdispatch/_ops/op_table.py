@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from .. import _core
+from .kernel_signature import name_of
 from .kernels import kernels_of
 from .plugins import plugin_of
 
@@ -19,7 +20,7 @@ def table_of_op(op: _core.OpBase) -> str:
     rows = [
         (
             each.slot,
-            each.language if each.function is None else _name_of(each.function),
+            each.language if each.function is None else name_of(each.function),
             f"{each.file}:{each.line}",
             f"plugin {plugin_of(each.mark)}" if plugin_of(each.mark) else "",
             "" if each.in_force else "(overridden)",
@@ -27,7 +28,3 @@ def table_of_op(op: _core.OpBase) -> str:
         for each in kernels_of(op)
     ]
     return "\n  ".join([str(_core.schema_of(op)), *(aligned(rows) or ["no kernels"])])
-
-
-def _name_of(function: object) -> str:
-    return str(getattr(function, "__qualname__", type(function).__name__))

@@ -1,7 +1,5 @@
 """Reading what a check is about, and comparing it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._ops.registry import define

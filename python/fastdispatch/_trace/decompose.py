@@ -1,7 +1,5 @@
 """The pass that inlines default kernels. It has no data, so it traces them on samples."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, NoReturn
 
 from .. import _core

@@ -1,7 +1,5 @@
 """A program as a picture: in Graphviz's DOT language, and in a notebook."""
 
-from __future__ import annotations
-
 from itertools import islice
 
 from .printing import Printer, printable, types_of, with_clause

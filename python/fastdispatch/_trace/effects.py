@@ -1,7 +1,5 @@
 """What a call does besides computing its result, as far as its op's schema and tags tell."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +33,7 @@ class Effects:
 
 
 def effects_of(op: Op[..., Any]) -> Effects:
-    """Return them. They are kept on the op."""
+    """Return the op's effects, which are worked out once and kept on it."""
     effects: Effects | None = vars(op).get("_effects")
     if effects is None:
         effects = vars(op)["_effects"] = Effects(op)

@@ -1,7 +1,5 @@
 """A program as text that reads like Python."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any

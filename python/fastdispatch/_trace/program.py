@@ -1,7 +1,5 @@
 """The contents of a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Lowers a program to the calls that replay.cpp makes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter

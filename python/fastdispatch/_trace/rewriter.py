@@ -1,7 +1,5 @@
 """What the passes share: building a program from another's steps, and comparing arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from numbers import Number
 from typing import Any

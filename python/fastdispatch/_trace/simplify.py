@@ -1,7 +1,5 @@
 """The pass that drops dead nodes and merges repeated ones."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from .._ops.arguments import by_index

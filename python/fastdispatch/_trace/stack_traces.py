@@ -1,7 +1,5 @@
 """Stack traces that cost a few tuples to record, and are put into words only when read."""
 
-from __future__ import annotations
-
 import sys
 from types import CodeType, FrameType
 

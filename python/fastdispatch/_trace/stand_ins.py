@@ -1,7 +1,5 @@
 """What a traced function gets in place of arrays and results."""
 
-from __future__ import annotations
-
 import gc
 import math
 import numbers

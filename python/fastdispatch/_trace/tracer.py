@@ -1,7 +1,5 @@
 """The mode that records a function's op calls."""
 
-from __future__ import annotations
-
 import operator
 import sys
 import threading

@@ -1,7 +1,5 @@
 """The caller's kernels, described so that a worker can load them and prove that it has them."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The function that Dask runs on each block, here or in another process."""
 
-from __future__ import annotations
-
 import copy
 import pickle
 import uuid

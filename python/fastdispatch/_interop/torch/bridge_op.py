@@ -1,7 +1,5 @@
 """The custom op that stands for a fastdispatch op inside torch."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import threading

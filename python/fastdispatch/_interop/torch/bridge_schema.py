@@ -4,8 +4,6 @@ torch differentiates no keyword-only tensor, and a schema's text cannot hold eve
 torch op takes one value for each parameter, all by position.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What DLPack cannot say about a torch tensor. C++ imports this on meeting its first one."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 import sys
