@@ -3,8 +3,11 @@ set(FASTDISPATCH_WERROR ON CACHE BOOL "")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # ccache makes the paths under its base relative. Copies of the sources then share their
-  # compiles, as long as each is built two folders down, as in build/python.
+  set(cached_sources "${CMAKE_SOURCE_DIR}")
+  if(EXISTS "${CMAKE_SOURCE_DIR}/csrc")
+    # Not the whole checkout: its copies use the pybind11 in its .venv, by the absolute path.
+    string(APPEND cached_sources /csrc)
+  endif()
   set(CMAKE_CXX_COMPILER_LAUNCHER
-    env "CCACHE_BASEDIR=${CMAKE_SOURCE_DIR}/csrc" "${CCACHE}" CACHE STRING "")
+    bash "${CMAKE_CURRENT_LIST_DIR}/cached" "${cached_sources}" CACHE STRING "")
 endif()
