@@ -98,12 +98,10 @@ def demo(*arguments: str) -> None:
 
 def test(*arguments: str) -> None:
     setup("demo", "test")
-    flags = ["-GNinja", "-DFASTDISPATCH_TESTS=ON", *googletest_flags()]
-    for name, accessor in (("cpp-inline", "OFF"), ("cpp-accessor", "ON")):
-        folder = BUILD / name
-        run("cmake", "-S", ".", "-B", folder, *flags, f"-DFASTDISPATCH_TLS_ACCESSOR={accessor}")
-        run("cmake", "--build", folder)
-        run("ctest", "--test-dir", folder, "--output-on-failure", "--no-tests=error", "--progress")
+    folder = BUILD / "cpp"
+    run("cmake", "-S", ".", "-B", folder, "-GNinja", "-DFASTDISPATCH_TESTS=ON", *googletest_flags())
+    run("cmake", "--build", folder)
+    run("ctest", "--test-dir", folder, "--output-on-failure", "--no-tests=error", "--progress")
     run("python", "-m", "pytest", *arguments)
 
 

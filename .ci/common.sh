@@ -14,8 +14,11 @@ unset PYTHONDONTWRITEBYTECODE
 # Two stages that may run at once need this.
 set_up_tests() { flock "$root/dev.py" python dev.py setup demo test; }
 
-apt_install() {
-  apt-get update -qq
+# need PACKAGES: installs Debian's packages, unless all are there. A run updates the lists once.
+need() {
+  (($(dpkg-query -Wf '${Status}\n' "$@" 2>/dev/null | grep -c 'ok installed') == $#)) && return
+  [[ $(find build/apt.stamp -mmin -30 2>/dev/null) ]] || apt-get update -qq
+  mkdir -p build && touch build/apt.stamp
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
