@@ -32,8 +32,8 @@ FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) {
     return fail(Misfit::TooMany, 0);
   PyObject** const slots = data();
   const std::size_t placed = std::min(positional, parameters.positional);
-  for (std::size_t i = 0; i < parameters.count; ++i)
-    slots[i] = i < placed ? given.values[i] : nullptr;
+  const std::size_t count = parameters.count;
+  for (std::size_t i = 0; i < count; ++i) slots[i] = i < placed ? given.values[i] : nullptr;
   const std::span<PyObject* const> names = given.names();
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::size_t index = parameters.at_keyword(names[k]);

@@ -56,7 +56,7 @@ Value box_opaque(PyObject* value) {
 template <class Where>
 Value box(PyObject* value, const Type& type, const Where& where) {
   switch (type.kind) {
-    case Type::Kind::Tensor: return make_tensor(value, keys_of(value));
+    case Type::Kind::Tensor: return make_tensor(value, keys_of(value), traits_of(value));
     case Type::Kind::Opaque: return box_opaque(value);
     case Type::Kind::Optional: return value == Py_None ? Value() : box(value, *type.element, where);
     default: break;
@@ -98,9 +98,9 @@ std::optional<Value> PythonObject::to_scalar(Type::Kind wanted) const {
 /// Takes the commonest arguments, which need no conversion and run no Python code.
 FASTDISPATCH_INLINE bool push_plain(PyObject* value, const Parameter& parameter, Stack& stack) {
   if (parameter.takes == Parameter::Takes::Tensor) {
-    Word keys = 0;
-    if ((value == Py_None && parameter.is_optional) || !merge_class_keys(keys, value)) return false;
-    stack.push(make_tensor(value, keys));
+    const std::uint64_t probed = probe_traits(Py_TYPE(value));
+    if ((value == Py_None && parameter.is_optional) || !settles_keys(probed)) return false;
+    stack.push(make_tensor(value, probed & kClassKeys, static_cast<Traits>(probed)));
   } else if (parameter.takes == Parameter::Takes::Bool && PyBool_Check(value)) {
     stack.push(value == Py_True);
   } else if (PyFloat_CheckExact(value)) {

@@ -80,6 +80,9 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
     if (!argument.kwarg_only) ++first_keyword;
     writes = writes || argument.is_write;
   }
+  for (std::size_t i = 1; i < count; ++i)
+    list[i].is_second_tensor =
+        list[i].takes == Parameter::Takes::Tensor && list[i - 1].takes == list[i].takes;
   positional = first_keyword;
   if (function != nullptr) {
     from_function = true;

@@ -24,9 +24,10 @@ struct Parameter {
   Takes takes;
   bool is_optional;
   bool default_has_keys = false;
-  PyTypeObject* exact_class;  // for OneClass; null if every value needs a closer look
-  Ref name;                   // interned
-  Ref default_value;          // null if it is required
+  bool is_second_tensor = false;  // it and the one before it both take a Tensor
+  PyTypeObject* exact_class;      // for OneClass; null if every value needs a closer look
+  Ref name;                       // interned
+  Ref default_value;              // null if it is required
   const Type* type;
 };
 
@@ -54,8 +55,14 @@ struct Parameters {
   FASTDISPATCH_INLINE bool take_as_is(std::span<PyObject* const, kCount> values,
                                       Word& keys) const noexcept {
     [[maybe_unused]] const Parameter* const first = list.data();
-    return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-      return (first[kIndex].takes_as_is(values[kIndex], keys) && ...);
+    [[maybe_unused]] const auto takes = [&](std::size_t i) FASTDISPATCH_INLINE_LAMBDA {
+      // Arrays mostly come in pairs of one class, and the second adds no keys.
+      return (i != 0 && first[i].is_second_tensor && XX
+              first[i].is_second_tensor) ||
+             first[i].takes_as_is(values[i], keys);
+    };
+    return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) FASTDISPATCH_INLINE_LAMBDA {
+      return (takes(kIndex) && ...);
     }(std::make_index_sequence<kCount>());
   }
 

@@ -45,10 +45,15 @@ FASTDISPATCH_INLINE Traits traits_of(PyObject* object) {
   return probed < kKnown ? static_cast<Traits>(probed) : look_up_traits(Py_TYPE(object));
 }
 
+/// Whether what probe_traits gave is traits, and the class alone gives an object its keys.
+FASTDISPATCH_INLINE bool settles_keys(std::uint64_t probed) noexcept {
+  return (probed & (~std::uint64_t{kKnown - 1} | kInstanceKeys | kSequence)) == 0;
+}
+
 /// Adds an object's keys if its class settles them, which runs no Python code.
 FASTDISPATCH_INLINE bool merge_class_keys(Word& keys, PyObject* object) noexcept {
   const std::uint64_t probed = probe_traits(Py_TYPE(object));
-  if ((probed & (~std::uint64_t{kKnown - 1} | kInstanceKeys | kSequence)) != 0) [[unlikely]]
+  if (!settles_keys(probed)) [[unlikely]]
     return false;
   keys = detail::merge(keys, probed & kClassKeys);
   return true;

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <new>
 
-#include "python/arrays/class_traits.h"
 #include "python/arrays/foreign_view.h"
 #include "python/arrays/numpy_view.h"
 #include "python/arrays/torch_tensor.h"
@@ -158,8 +157,7 @@ const PythonTensor* from_python(const Tensor& tensor) noexcept {
 
 }  // namespace
 
-Tensor make_tensor(PyObject* object, Word keys) {
-  const Traits traits = traits_of(object);
+Tensor make_tensor(PyObject* object, Word keys, Traits traits) {
   return detail::Access::make<Tensor>(new (pool.take()) PythonTensor(object, keys, traits));
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "fastdispatch/value.h"
-#include "python/runtime/ref.h"
+#include "python/arrays/class_traits.h"
 
 namespace fastdispatch::python {
 
-/// Takes any object, with its keys. Its memory is looked for only when C++ asks.
-Tensor make_tensor(PyObject* object, detail::Word keys);
+/// Takes any object, with its keys and its class's traits. Its memory is looked for only when C++
+/// asks.
+Tensor make_tensor(PyObject* object, Word keys, Traits traits);
 
 /// Tells the array's library that a kernel has written it, if C++ has seen its memory.
 void mark_written(const Tensor& tensor);

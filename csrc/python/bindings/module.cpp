@@ -48,7 +48,8 @@ void add_names() {
            .wrapper = intern("__fastdispatch__").release(),
            .guard = intern("guard").release(),
            .load = intern("load").release(),
-           .greenlet = intern("greenlet").release()};
+           .greenlet = intern("greenlet").release(),
+           .getcurrent = intern("getcurrent").release()};
 }
 
 void sync_state() {

@@ -13,13 +13,6 @@
 namespace fastdispatch::python {
 namespace {
 
-struct BelowObject {
-  PyObject ob_base;
-  vectorcallfunc vectorcall;
-  OpObject* op;  // strong
-  unsigned start;
-};
-
 constinit PyTypeObject* below_type = nullptr;
 
 bool is_sole_holder(PyObject* self) noexcept {
@@ -61,19 +54,13 @@ PyObject* bind_as_method(PyObject* self, PyObject* instance, PyObject*) noexcept
   return instance == nullptr ? Py_NewRef(self) : PyMethod_New(self, instance);
 }
 
-PyObject* call_below(PyObject* self, PyObject* const* values, std::size_t count,
-                     PyObject* keywords) noexcept {
-  const auto& target = *reinterpret_cast<BelowObject*>(self);
-  return bind_and_call(as_object(target.op), values, count, keywords, {target.start, true});
-}
-
 PyObject* below(PyObject* self, PyObject* layer) noexcept {
   return entry_point([&] {
     const Key key = key_from_python(layer);
     if (!key.is_layer()) detail::throw_not_a_layer(detail::word_of(key), "below");
     Ref object = Ref::checked(below_type->tp_alloc(below_type, 0));
     auto& made = *reinterpret_cast<BelowObject*>(object.get());
-    made.vectorcall = call_below;
+    made.vectorcall = choose_below_vectorcall(*as_op(self).parameters);
     made.op = &as_op(Py_NewRef(self));
     made.start = static_cast<unsigned>(std::countr_zero(detail::word_of(key)));
     return object;

@@ -22,11 +22,16 @@ FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, const Given& arguments) 
                                  arguments.keywords);
 }
 
-/// A handler may also pass a call on by calling the op again, since it is off meanwhile.
-FASTDISPATCH_INLINE bool is_passed_on(const OpObject& op, Entrance entrance,
-                                      const ThreadState& state) {
-  return entrance.is_passed_on || state.handlers.op == op.impl;
-}
+/// Where a call comes into the chain. It fits in a register.
+struct Entrance {
+  /// A handler may also pass a call on by calling the op again, since it is off meanwhile.
+  bool is_passed_on(const OpObject& op, const ThreadState& state) const noexcept {
+    return caller == Caller::Handler || state.handlers.op == op.impl;
+  }
+
+  unsigned start;  // 0, or the bit of the layer that it enters after
+  Caller caller;
+};
 
 /// Bound arguments, and the two vectorcalls that a kernel may get with no more work.
 struct Ready {
@@ -40,7 +45,7 @@ struct Ready {
 FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, OpObject& op,
                                          Entrance entrance, ThreadState& state, Word keys,
                                          PyObject* const* arguments, const Given given) {
-  const BoundCall call{op, arguments, keys, is_passed_on(op, entrance, state) ? nullptr : &given};
+  const BoundCall call{op, arguments, keys, entrance.is_passed_on(op, state) ? nullptr : &given};
   PyObject* out = nullptr;
   const auto takes = [&](const Step& each) {
     out = run_step(each, call, chain.backend(), state);
@@ -49,6 +54,8 @@ FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, Op
   if (!detail::run_chain(*op.impl, state, chain, step, takes)) throw_no_kernel(call, chain);
   return out;
 }
+
+FASTDISPATCH_NOINLINE void sync_after_decline() { synced_state(); }
 
 /// Most calls meet no handler, and their first step takes their arguments as they are. That step is
 /// tried here, with no scope around it; run_from does all the rest.
@@ -67,7 +74,7 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Re
   PyObject* out = nullptr;
   if (step->python != nullptr && ready.is_canonical) [[likely]] {
     out = call_kernel(step->python, ready.canonical);
-  } else if (step->body != nullptr && ready.is_unconverted && !is_passed_on(op, entrance, state)) {
+  } else if (step->body != nullptr && ready.is_unconverted && !entrance.is_passed_on(op, state)) {
     out = call_kernel(step->body, ready.given);
   } else if (step->typed != nullptr) {
     out = run_cpp_step(op, *step, arguments, ready.keys).release();
@@ -76,34 +83,68 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Re
   }
   if (!has_declined(out)) [[likely]]
     return out;
-  synced_state();
+  sync_after_decline();
   return go_on(step->next, Chain(pin.table(), ready.keys));
 }
 
-PyObject* call_any(PyObject* self, PyObject* const* values, std::size_t count,
-                   PyObject* keywords) noexcept {
-  return bind_and_call(self, values, count, keywords, {});
+FASTDISPATCH_NOINLINE PyObject* dispatch_bound(OpObject& op, Entrance entrance,
+                                               const BoundArguments& bound, const Given& given) {
+  const Parameters& parameters = *op.parameters;
+  const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
+                        parameters.keywords.get()};
+  return dispatch(op, entrance,
+                  {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
+}
+
+/// What a vectorcall's `self` stands for.
+template <class Self>
+FASTDISPATCH_INLINE std::pair<OpObject&, Entrance> target_of(PyObject* self) noexcept {
+  if constexpr (std::is_same_v<Self, OpObject>) return {as_op(self), {0, Caller::User}};
+  const auto& below = *reinterpret_cast<BelowObject*>(self);
+  return {*below.op, {below.start, Caller::Handler}};
+}
+
+template <class Self>
+FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
+                                              std::size_t count, PyObject* keywords) noexcept {
+  return entry_point([&] {
+    const auto [op, entrance] = target_of<Self>(self);
+    const Given given{values, count, keywords};
+    BoundArguments bound(op);
+    bound.bind(given);
+    return Ref::steal(dispatch_bound(op, entrance, bound, given));
+  });
 }
 
 /// For an op with so many parameters, none of them keyword-only. If the caller gives them all by
 /// position and none needs converting, its own vector goes straight to the kernel.
-template <std::size_t kCount>
+template <class Self, std::size_t kCount>
 PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t count,
                           PyObject* keywords) noexcept {
-  OpObject& op = as_op(self);
+  const auto [op, entrance] = target_of<Self>(self);
   Word keys = 0;
   const bool is_canonical =
       keywords == nullptr && PyVectorcall_NARGS(count) == kCount &&
       op.parameters->take_as_is(std::span<PyObject* const, kCount>(values, kCount), keys);
   if (!is_canonical) [[unlikely]]
-    return bind_and_call(self, values, count, keywords, {});
+    return bind_and_call<Self>(self, values, count, keywords);
   try {
     const Given given{values, count, nullptr};
-    return dispatch(op, {}, {keys, given, true, given, true});
+    return dispatch(op, entrance, {keys, given, true, given, true});
   } catch (...) {
     raise_current_exception();
     return nullptr;
   }
+}
+
+template <class Self>
+vectorcallfunc vectorcall_for(const Parameters& parameters) noexcept {
+  constexpr std::array kUnrolled{call_positional<Self, 0>, call_positional<Self, 1>,
+                                 call_positional<Self, 2>, call_positional<Self, 3>,
+                                 call_positional<Self, 4>};
+  const bool is_unrolled =
+      parameters.positional == parameters.count && parameters.count < kUnrolled.size();
+  return is_unrolled ? kUnrolled[parameters.count] : bind_and_call<Self>;
 }
 
 Ref make_object(OpImpl& impl) {
@@ -137,37 +178,24 @@ OpObject& object_of(OpImpl& op) {
 }
 
 vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept {
-  constexpr std::array kUnrolled{call_positional<0>, call_positional<1>, call_positional<2>,
-                                 call_positional<3>, call_positional<4>};
-  const bool is_unrolled =
-      parameters.positional == parameters.count && parameters.count < kUnrolled.size();
-  return is_unrolled ? kUnrolled[parameters.count] : call_any;
+  return vectorcall_for<OpObject>(parameters);
 }
 
-FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* op, PyObject* const* values,
-                                              std::size_t count, PyObject* keywords,
-                                              Entrance entrance) noexcept {
-  return entry_point([&] {
-    const Given given{values, count, keywords};
-    BoundArguments bound(as_op(op));
-    bound.bind(given);
-    return Ref::steal(call_bound(as_op(op), bound, given, entrance));
-  });
+vectorcallfunc choose_below_vectorcall(const Parameters& parameters) noexcept {
+  return vectorcall_for<BelowObject>(parameters);
 }
 
-PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given,
-                     Entrance entrance) {
-  const Parameters& parameters = *op.parameters;
-  const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
-                        parameters.keywords.get()};
-  return dispatch(op, entrance,
-                  {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
+PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given, Caller caller) {
+  return dispatch_bound(op, {0, caller}, bound, given);
 }
 
 PyObject* run_step(const Step& step, const BoundCall& call, Word backend, ThreadState& state) {
-  const PythonScope scope(state);
-  return step.kernel->is_python ? run_python_step(step, call)
-                                : run_cpp_step(call.op, step, call.arguments, backend).release();
+  const CallStackScope scope(state);
+  PyObject* const out = step.kernel->is_python
+                            ? run_python_step(step, call)
+                            : run_cpp_step(call.op, step, call.arguments, backend).release();
+  if (out == Py_NotImplemented) state.python = read_cell().guards;  // for the next step
+  return out;
 }
 
 }  // namespace fastdispatch::python

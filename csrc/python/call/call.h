@@ -12,21 +12,24 @@ OpObject& object_of(OpImpl& op);
 /// The entry for an op with these parameters.
 vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept;
 
-/// Where a call comes into the chain.
-struct Entrance {
-  unsigned start = 0;         // 0, or the bit of the layer that it enters after
-  bool is_passed_on = false;  // its arguments are a handler's, and not as the op's caller gave them
+/// The entry for op.below(layer), a BelowObject.
+vectorcallfunc choose_below_vectorcall(const Parameters& parameters) noexcept;
+
+struct BelowObject {
+  PyObject ob_base;
+  vectorcallfunc vectorcall;
+  OpObject* op;    // strong
+  unsigned start;  // the layer's bit
 };
 
-/// A whole call, as a vectorcall.
-PyObject* bind_and_call(PyObject* op, PyObject* const* values, std::size_t count,
-                        PyObject* keywords, Entrance entrance) noexcept;
+/// Whose arguments a call has.
+enum class Caller : std::uint8_t { User, Handler };
 
 // These two return null if a kernel raised.
 
 /// Runs the chain for arguments that are already bound.
 PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given,
-                     Entrance entrance = {});
+                     Caller caller = Caller::User);
 
 /// Runs one step, in either language. Returns NotImplemented if it declines.
 PyObject* run_step(const detail::Step& step, const BoundCall& call, Word backend,

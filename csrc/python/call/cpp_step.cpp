@@ -70,6 +70,7 @@ template <class Base>
 }  // namespace
 
 Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend) {
+  drain_decrefs();  // in case the main thread, which is asked to, is blocked
   Stack stack;
   push_arguments(op, arguments, stack);
   try {

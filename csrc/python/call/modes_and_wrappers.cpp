@@ -26,7 +26,8 @@ PyObject* run_modes(const BoundCall& call) {
   const ModeEntry* const innermost = innermost_mode(entries.get());
   for (const ModeEntry* mode = innermost; (mode = first_on(mode, &stack)) != nullptr;
        mode = mode->outer) {
-    stack.modes_off.push_back({mode->serial, innermost->serial});
+    stack.modes_off.push_back(
+        {mode->serial, innermost->serial, mode->outer == nullptr ? entries.get() : nullptr});
     const struct BackOn {
       ~BackOn() { ranges.pop_back(); }
       std::vector<ModeRange>& ranges;

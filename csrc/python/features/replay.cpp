@@ -47,7 +47,7 @@ struct Replay::Frame {
     const Given given{arguments.data(), count, keywords};
     BoundArguments bound(as_op(function));
     bound.bind(given);
-    return Ref::checked(call_bound(as_op(function), bound, given, {.is_passed_on = true}));
+    return Ref::checked(call_bound(as_op(function), bound, given, Caller::Handler));
   }
 
   std::span<PyObject* const> objects;

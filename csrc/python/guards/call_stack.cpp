@@ -15,7 +15,7 @@ namespace {
 /// address is enough: a greenlet that waits in a call is unwound before it is freed.
 const void* ask_for_greenlet() {
   const Ref module = Ref::share(PyDict_GetItem(PyImport_GetModuleDict(), names.greenlet));
-  const Ref ask = module ? find_attribute(module.get(), intern("getcurrent").get()) : Ref();
+  const Ref ask = module ? find_attribute(module.get(), names.getcurrent) : Ref();
   if (!ask) return nullptr;
   const Ref current = Ref::steal(PyObject_CallNoArgs(ask.get()));
   if (!current) PyErr_Clear();  // it refuses once the interpreter is ending
@@ -27,36 +27,49 @@ const void* ask_for_greenlet() {
 /// One thread's.
 class CallStacks {
  public:
+  ~CallStacks() { detail::thread_state().call_stacks = nullptr; }
+
+  static CallStacks& of(const ThreadState& state) noexcept {
+    return *static_cast<CallStacks*>(state.call_stacks);
+  }
+
   CallStack* current() const noexcept {
     return current_ && current_.mapped().serial != 0 ? &current_.mapped() : nullptr;
   }
 
   const void* current_greenlet() const noexcept { return current_.key(); }
 
-  const void* running_greenlet(const ContextPosition& position) {
-    if (position != asked_at_) [[unlikely]] {
-      greenlet_ = ask_for_greenlet();
-      asked_at_ = context_position();
-    }
-    return greenlet_;
+  /// Gives the thread to the call stack that the running code is on.
+  void follow_python(ThreadState& state) {
+    if (!has_moved()) [[likely]]
+      return;
+    switch_to(state, greenlet_, [&](const CallStack& each) {
+      return each.context == position_.context || each.serial == read_cell().call_stack;
+    });
   }
 
   void open(ThreadState& state) {
-    const void* const greenlet = running_greenlet(context_position());
+    const std::uint64_t serial = write_cell().call_stack = ++last_serial_;
+    has_moved();
     if (!current_) current_ = waiting_.extract(waiting_.emplace());
-    write_cell().call_stack = ++last_serial_;
-    current_.key() = greenlet;
-    current_.mapped().serial = last_serial_;
-    current_.mapped().context = context_position().context;
+    current_.key() = greenlet_;
+    current_.mapped().serial = serial;
+    current_.mapped().context = position_.context;
     ++state.open_call_stacks;
   }
 
   /// Gives the thread to that greenlet's call stack for which `is_wanted` holds, or else to none.
   template <class Predicate>
   void switch_to(ThreadState& state, const void* greenlet, const Predicate& is_wanted) noexcept {
+    if (current() == nullptr || current_.key() != greenlet || !is_wanted(*current())) [[unlikely]]
+      swap_current(state, greenlet, is_wanted);
+  }
+
+ private:
+  template <class Predicate>
+  FASTDISPATCH_NOINLINE void swap_current(ThreadState& state, const void* greenlet,
+                                          const Predicate& is_wanted) noexcept {
     CallStack* const left = current();
-    if (left != nullptr && current_.key() == greenlet && is_wanted(*left)) [[likely]]
-      return;
     const auto [first, last] = waiting_.equal_range(greenlet);
     const auto found =
         std::find_if(first, last, [&](const auto& each) { return is_wanted(each.second); });
@@ -71,16 +84,23 @@ class CallStacks {
         current_ ? current_.mapped().state : detail::CallState();
   }
 
- private:
   using Waiting = std::multimap<const void*, CallStack>;  // by greenlet
 
   static inline constinit std::atomic<std::uint64_t> threads{0};
+
+  /// Whether the thread has switched context or greenlet since this last noted where it is.
+  FASTDISPATCH_INLINE bool has_moved() {
+    if (context_position() == position_) return false;
+    greenlet_ = ask_for_greenlet();
+    position_ = context_position();
+    return true;
+  }
 
   // As a node, it joins and leaves the others with no allocation. A closed one is kept for reuse.
   Waiting::node_type current_;
   Waiting waiting_;
   std::uint64_t last_serial_ = ++threads << 40U;  // contexts travel between threads
-  ContextPosition asked_at_;
+  ContextPosition position_;
   const void* greenlet_ = nullptr;
 };
 
@@ -91,35 +111,35 @@ bool is_empty(const detail::CallState& state) noexcept {
 
 }  // namespace
 
-CallStack* current_call_stack(const ThreadState& state) {
-  return state.open_call_stacks != 0 ? per_thread<CallStacks>().current() : nullptr;
+CallStack* current_call_stack(const ThreadState& state) noexcept {
+  return state.open_call_stacks != 0 ? CallStacks::of(state).current() : nullptr;
 }
 
-void find_call_stack(ThreadState& state) {
-  auto& stacks = per_thread<CallStacks>();
-  const ContextPosition position = context_position();
-  stacks.switch_to(state, stacks.running_greenlet(position), [&](const CallStack& each) {
-    return each.context == position.context || each.serial == read_cell().call_stack;
-  });
+void sync_inside_call(ThreadState& state) {
+  CallStacks::of(state).follow_python(state);
+  const ContextCell& cell = read_cell();
+  state.python = cell.guards;
+  // This spares the call that the last mode passes on a step that would only decline it.
+  const CallStack* const stack = CallStacks::of(state).current();
+  if (stack != nullptr && !stack->modes_off.empty() &&
+      stack->modes_off.back().exhausted == cell.entries)
+    state.python.included &= ~detail::kModes;
 }
 
-PythonScope::PythonScope(ThreadState& state) : state_(state) {
-  if (state.open_call_stacks == 0 && is_empty(state)) return;
-  auto& stacks = per_thread<CallStacks>();
-  if (stacks.current() == nullptr) {
+CallStackScope::CallStackScope(ThreadState& state) : state_(state) {
+  if (current_call_stack(state) == nullptr) {
     if (is_empty(state)) return;
-    stacks.open(state);
+    if (state.call_stacks == nullptr) state.call_stacks = &per_thread<CallStacks>();
+    CallStacks::of(state).open(state);
     has_opened_ = true;
   }
-  greenlet_ = stacks.current_greenlet();
-  serial_ = stacks.current()->serial;
+  greenlet_ = CallStacks::of(state).current_greenlet();
+  serial_ = CallStacks::of(state).current()->serial;
 }
 
-PythonScope::~PythonScope() {
-  if (is_exiting.load(std::memory_order_relaxed)) park_if_abandoned();
-  state_.python = read_cell().guards;
+CallStackScope::~CallStackScope() {
   if (state_.open_call_stacks == 0) return;
-  auto& stacks = per_thread<CallStacks>();
+  CallStacks& stacks = CallStacks::of(state_);
   stacks.switch_to(state_, greenlet_,
                    [&](const CallStack& each) { return each.serial == serial_; });
   if (!has_opened_) return;

@@ -24,6 +24,7 @@ using detail::ThreadState;
 struct ModeRange {
   std::uint64_t outermost;
   std::uint64_t innermost;
+  const PyObject* exhausted;  // the guard list in which this leaves no mode on, if it does
 };
 
 struct CallStack {
@@ -34,15 +35,16 @@ struct CallStack {
 };
 
 /// Null unless the thread's current call stack is open.
-CallStack* current_call_stack(const ThreadState& state);
+CallStack* current_call_stack(const ThreadState& state) noexcept;
 
-void find_call_stack(ThreadState& state);
+void sync_inside_call(ThreadState& state);
 
 FASTDISPATCH_INLINE ThreadState& synced_state() {
   ThreadState& state = detail::thread_state();
-  drain_decrefs();
-  if (state.open_call_stacks != 0) [[unlikely]]
-    find_call_stack(state);
+  if (state.open_call_stacks != 0) [[unlikely]] {
+    sync_inside_call(state);
+    return state;
+  }
   const ContextCell& cell = read_cell();
   state.python = cell.guards;
 #if defined(Py_GIL_DISABLED)
@@ -60,19 +62,30 @@ FASTDISPATCH_INLINE ThreadState& state_for_call() {
   return state;
 }
 
-/// Surrounds Python code that runs in the middle of a call. The thread holds the GIL.
-class PythonScope {
+/// Gives the thread back the CallState that it has now, whatever Python code runs meanwhile.
+class CallStackScope {
  public:
-  explicit PythonScope(ThreadState& state = detail::thread_state());
-  PythonScope(const PythonScope&) = delete;
-  PythonScope& operator=(const PythonScope&) = delete;
-  ~PythonScope();
+  explicit CallStackScope(ThreadState& state);
+  CallStackScope(const CallStackScope&) = delete;
+  CallStackScope& operator=(const CallStackScope&) = delete;
+  ~CallStackScope();
+
+ protected:
+  ThreadState& state_;
 
  private:
-  ThreadState& state_;
   const void* greenlet_ = nullptr;
   std::uint64_t serial_ = 0;  // of the call stack to come back to, or 0 for an empty state
   bool has_opened_ = false;
+};
+
+/// Surrounds Python code that C++ goes on after, and so reads the guards again too.
+struct PythonScope : CallStackScope {
+  PythonScope() : CallStackScope(detail::thread_state()) {}
+  ~PythonScope() {
+    park_if_abandoned();
+    state_.python = read_cell().guards;
+  }
 };
 
 void decref_last_in_call(PyObject* object) noexcept;

@@ -32,6 +32,7 @@ struct Names {
   PyObject* guard;
   PyObject* load;
   PyObject* greenlet;
+  PyObject* getcurrent;
 };
 
 inline constinit Package package{};

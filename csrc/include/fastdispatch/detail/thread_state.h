@@ -48,6 +48,7 @@ struct ThreadState : CallState {
   Guards python{};  // a copy of the current context's
   // How many of this thread's call stacks are running Python code and have a CallState to keep.
   std::size_t open_call_stacks = 0;
+  void* call_stacks = nullptr;  // the Python module's record of those
   // The part of the thread's stack in which a call need not check for overflow. It is empty until
   // the thread's first pin.
   StackRange room{};
