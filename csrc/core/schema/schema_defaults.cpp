@@ -1,20 +1,13 @@
 // Parses default values, and converts each to its parameter's type.
-#include <algorithm>
 #include <array>
 #include <charconv>
-#include <complex>
-#include <cstdint>
 #include <limits>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "core/schema/schema_numbers.h"
 #include "core/schema/schema_parser.h"
+#include "core/values/conversion.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
 using Kind = Type::Kind;
@@ -36,34 +29,10 @@ bool takes_anything(const Type& type) {
 }
 
 /// `value`, which is not a list, as `type` holds it, or nothing if it does not fit.
-std::optional<Value> convert(const Value& value, const Type& type) {
-  using Given = Value::Kind;
-  const Given given = value.kind();
-  const bool integer = given == Given::Int || given == Given::Bool;
-  const bool real = integer || given == Given::Float;
-  const bool number = real || given == Given::Complex;
-  const auto keep_if = [&](bool fits) { return fits ? std::optional<Value>(value) : std::nullopt; };
-  switch (type.kind) {
-    case Kind::Tensor:
-    case Kind::Opaque: return keep_if(true);
-    case Kind::Bool:
-    case Kind::SymBool: return keep_if(given == Given::Bool);
-    case Kind::Scalar: return keep_if(number);
-    case Kind::Str: return keep_if(given == Given::String);
-    case Kind::Optional: return value.is_none() ? keep_if(true) : convert(value, *type.element);
-    case Kind::Int:
-    case Kind::SymInt:
-      if (given == Given::Bool) return Value(value.to<bool>() ? 1 : 0);
-      return keep_if(integer);
-    case Kind::Float:
-      if (real) return Value(value.to<double>());
-      break;
-    case Kind::Complex:
-      if (number) return Value(value.to<std::complex<double>>());
-      break;
-    case Kind::List: break;
-  }
-  return std::nullopt;
+std::optional<Value> convert_single(const Value& value, const Type& type) {
+  const Type& plain = without_optional(type);
+  if (takes_anything(plain) || (value.is_none() && type.kind == Kind::Optional)) return value;
+  return plain.kind != Kind::List ? convert(value, plain) : std::nullopt;
 }
 
 FASTDISPATCH_COLD std::string hint_for_misfit(Value::Kind given, const Type& type) {
@@ -108,10 +77,10 @@ class DefaultParser {
     const Type& item = plain.kind == Kind::List ? *plain.element : plain;
     const Value value = parse_single(without_optional(item));
     if (depth == 0) argument_.type.spelling_.has_whole_default = value.kind() == Value::Kind::Int;
-    if (auto converted = convert(value, type)) return std::move(*converted);
+    if (auto converted = convert_single(value, type)) return std::move(*converted);
     // Only the outermost list repeats a value, so a short text cannot ask for much memory.
     if (depth == 0 && plain.fixed_size > 0) {
-      if (const auto converted = convert(value, item)) {
+      if (const auto converted = convert_single(value, item)) {
         return std::vector<Value>(static_cast<std::size_t>(plain.fixed_size), *converted);
       }
     }
@@ -291,5 +260,4 @@ void parse_default(SchemaScanner& in, Argument& argument) {
   argument.default_value.emplace(DefaultParser(in, argument).parse(argument.type, 0));
 }
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

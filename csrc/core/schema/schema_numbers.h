@@ -17,8 +17,7 @@
 
 #include "fastdispatch/config.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 /// The value of a well-formed decimal with no sign, or nothing if it is out of range.
 inline std::optional<double> decimal_to_double(std::string_view text) {
@@ -51,5 +50,4 @@ inline std::string double_to_decimal(double value) {
 #endif
 }
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

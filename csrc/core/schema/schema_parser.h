@@ -6,8 +6,7 @@
 #include "core/schema/schema_scanner.h"
 #include "fastdispatch/schema.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 /// The Type::name of `(A, B)`, which is written with no name.
 inline constexpr std::string_view kTupleName = "Tuple";
@@ -27,5 +26,4 @@ void parse_type(SchemaScanner& in, Argument& argument);
 /// Reads the value after `=` into `argument`, converted to the argument's type.
 void parse_default(SchemaScanner& in, Argument& argument);
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

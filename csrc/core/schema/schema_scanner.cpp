@@ -7,8 +7,7 @@
 
 #include "fastdispatch/errors.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
@@ -190,5 +189,4 @@ void SchemaScanner::fail(std::size_t position, std::string_view problem,
   throw SchemaError(message + "\nHint: " + std::string(hint));
 }
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

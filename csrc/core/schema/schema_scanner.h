@@ -7,8 +7,7 @@
 
 #include "fastdispatch/config.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 inline constexpr std::size_t kMaxSchemaBytes = 65536;
 inline constexpr std::size_t kMaxSchemaParameters = 255;
@@ -82,5 +81,4 @@ class SchemaScanner {
   std::size_t position_ = 0;
 };
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

@@ -8,8 +8,7 @@
 
 #include "core/schema/schema_parser.h"
 
-namespace fastdispatch::inline FASTDISPATCH_ABI {
-namespace detail {
+namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 namespace {
 
 using Kind = Type::Kind;
@@ -296,5 +295,4 @@ void parse_type(SchemaScanner& in, Argument& argument) {
   TypeParser(in, argument).parse(argument.type, 0);
 }
 
-}  // namespace detail
-}  // namespace fastdispatch::inline FASTDISPATCH_ABI
+}  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

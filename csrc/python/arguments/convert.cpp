@@ -70,7 +70,7 @@ struct Objects {
     Ref plain = keep(value);
     if (made == Sort::SymBool || made == Sort::SymInt) return plain;
     if (given == Sort::SymBool || given == Sort::SymInt) {
-      plain = call_method(value, names.guard);
+      plain = call_method(value, interned<"guard">());
       given = sort_of(plain.get());
       // Asking another symbol for its guard might never end.
       if (given > Sort::Int || (made == Sort::Bool && given != Sort::Bool)) return {};

@@ -57,8 +57,8 @@ struct Parameters {
     [[maybe_unused]] const Parameter* const first = list.data();
     [[maybe_unused]] const auto takes = [&](std::size_t i) FASTDISPATCH_INLINE_LAMBDA {
       // Arrays mostly come in pairs of one class, and the second adds no keys.
-      return (i != 0 && first[i].is_second_tensor && XX
-              first[i].is_second_tensor) ||
+      return (i != 0 && first[i].is_second_tensor &&
+              Py_TYPE(values[i]) == Py_TYPE(values[i - 1])) ||
              first[i].takes_as_is(values[i], keys);
     };
     return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) FASTDISPATCH_INLINE_LAMBDA {

@@ -9,6 +9,7 @@
 #include "core/base/array_error.h"
 #include "python/arrays/foreign_view.h"
 #include "python/arrays/numpy_view.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -25,27 +26,36 @@ const Tensor& tensor_in(PyObject* self) noexcept {
   return reinterpret_cast<ExportObject*>(self)->tensor;
 }
 
+/// A DLPack tensor that keeps ours alive.
+template <class Managed>
+struct Lent : Managed {
+  explicit Lent(const Tensor& lent) : Managed{}, tensor(lent) {
+    this->dl_tensor = tensor.dl_tensor();
+    this->deleter = [](Managed* self) {
+      if (--static_cast<Lent*>(self)->owners == 0) delete static_cast<Lent*>(self);
+    };
+    if constexpr (kIsVersioned) {
+      this->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+      this->flags = tensor.is_read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+    } else if (tensor.is_read_only()) {
+      throw BufferError("this tensor is read-only, which DLPack cannot say before version 1.0");
+    }
+  }
+
+  static constexpr bool kIsVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
+  Tensor tensor;
+  std::atomic<int> owners{1};
+};
+
 template <class Managed>
 Ref make_capsule(const Tensor& tensor) {
-  constexpr bool kIsVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
-  static constexpr const char* kName = kIsVersioned ? "dltensor_versioned" : "dltensor";
-  struct Lent : Managed {
-    Tensor tensor;
-  };
-  auto lent = std::make_unique<Lent>();
-  lent->tensor = tensor;
-  lent->dl_tensor = tensor.dl_tensor();
-  lent->deleter = [](Managed* self) { delete static_cast<Lent*>(self); };
-  if constexpr (kIsVersioned) {
-    lent->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
-    lent->flags = tensor.is_read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
-  } else if (tensor.is_read_only()) {
-    throw BufferError("this tensor is read-only, which DLPack cannot say before version 1.0");
-  }
+  static constexpr const char* kName =
+      Lent<Managed>::kIsVersioned ? "dltensor_versioned" : "dltensor";
+  auto lent = std::make_unique<Lent<Managed>>(tensor);
   // A consumer renames the capsule, and from then on owns what it holds.
   Ref capsule = Ref::checked(PyCapsule_New(lent.get(), kName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kName) != 0)
-      delete static_cast<Lent*>(PyCapsule_GetPointer(self, kName));
+      delete static_cast<Lent<Managed>*>(PyCapsule_GetPointer(self, kName));
   }));
   static_cast<void>(lent.release());
   return capsule;
@@ -105,21 +115,12 @@ Ref make_torch_tensor(const Tensor& tensor) {
     api = exchange_api_of(as_type(get_attribute(import_module("torch"), "Tensor").get()));
   if (api == nullptr) return {};
   // A consumer that fails may or may not have called the deleter, so this call is an owner too.
-  struct Lent : DLManagedTensorVersioned {
-    Tensor tensor;
-    std::atomic<int> owners{2};
-  };
-  auto lent = std::make_unique<Lent>();
-  lent->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
-  lent->tensor = tensor;
-  lent->dl_tensor = tensor.dl_tensor();
-  lent->deleter = [](DLManagedTensorVersioned* self) {
-    if (--static_cast<Lent*>(self)->owners == 0) delete static_cast<Lent*>(self);
-  };
+  auto lent = std::make_unique<Lent<DLManagedTensorVersioned>>(tensor);
+  ++lent->owners;
   void* made = nullptr;
   if (api->managed_tensor_to_py_object_no_sync(lent.get(), &made) != 0 || made == nullptr)
     throw_python_error();
-  Lent* const shared = lent.release();
+  auto* const shared = lent.release();
   shared->deleter(shared);
   return Ref::steal(static_cast<PyObject*>(made));
 }
@@ -140,14 +141,11 @@ Ref export_array(const Tensor& tensor, Word backend) {
 }
 
 void add_export_type(PyObject* module) {
-  static PyMethodDef methods[] = {
-      {"__dlpack__", function_cast<PyCFunction>(dlpack), METH_VARARGS | METH_KEYWORDS, nullptr},
-      {"__dlpack_device__", function_cast<PyCFunction>(dlpack_device), METH_NOARGS, nullptr},
-      {}};
-  PyType_Slot slots[] = {{Py_tp_methods, methods}, slot(Py_tp_dealloc, deallocate_export), {}};
-  export_type = as_type(
-      add_type(module, {"fastdispatch._core.Export", sizeof(ExportObject), 0, kFinalType, slots})
-          .release());
+  PyMethodDef* const methods = table_of({method("__dlpack__", dlpack, METH_VARARGS | METH_KEYWORDS),
+                                         method("__dlpack_device__", dlpack_device, METH_NOARGS)});
+  export_type =
+      add_type<ExportObject>(module, "fastdispatch._core.Export", kFinalType,
+                             {{Py_tp_methods, methods}, slot(Py_tp_dealloc, deallocate_export)});
 }
 
 }  // namespace fastdispatch::python

@@ -16,17 +16,17 @@ std::atomic<std::uint64_t>& second_entry(std::uint32_t version) noexcept {
 }
 
 /// 0 if CPython has no more tags for the class.
-std::uint32_t assign_version(PyTypeObject* type) noexcept {
+std::uint32_t assign_version(PyTypeObject* type) {
 #if PY_VERSION_HEX >= 0x030C0000
   return PyUnstable_Type_AssignVersionTag(type) != 0 ? version_of(type) : 0;
 #else
-  find_in_class(type, names.keys);
+  find_in_class(type, interned<"__fastdispatch_keys__">());
   return PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG) ? version_of(type) : 0;
 #endif
 }
 
 Word add_instance_keys(Word of_class, PyObject* object) {
-  const Ref value = find_attribute(object, names.keys);
+  const Ref value = find_attribute(object, interned<"__fastdispatch_keys__">());
   if (!value) return of_class;
   if (!Py_IS_TYPE(value.get(), as_type(package.key_set_class))) {
     throw TypeError(detail::concat(type_name_of(object),

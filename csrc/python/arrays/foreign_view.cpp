@@ -148,7 +148,7 @@ Ref view_by_protocol(PyObject* object, const Producer& producer, Word keys, Arra
   Ref keeper;
   if (producer.api != nullptr) {
     keeper = view_by_exchange(object, *producer.api, view);
-  } else if (const Ref method = find_attribute(object, intern("__dlpack__").get());
+  } else if (const Ref method = find_attribute(object, interned<"__dlpack__">());
              method && method.get() != Py_None) {
     keeper = view_by_dlpack(object, method.get(), view);
   } else if (PyObject_CheckBuffer(object) != 0) {
@@ -244,7 +244,7 @@ void copy_view(const DLTensor& from, ArrayView& view) {
 
 const DLPackExchangeAPI* exchange_api_of(PyTypeObject* type) {
   constexpr const char* kName = "dlpack_exchange_api";
-  const Ref capsule = find_attribute(as_object(type), intern("__dlpack_c_exchange_api__").get());
+  const Ref capsule = find_attribute(as_object(type), interned<"__dlpack_c_exchange_api__">());
   if (PyCapsule_IsValid(capsule.get(), kName) == 0) return nullptr;
   const auto* header =
       static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.get(), kName));

@@ -104,8 +104,7 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
 }
 
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
-  static constinit Kept name;
-  Ref storage = call_method(tensor, name.get([] { return intern("untyped_storage"); }));
+  Ref storage = call_method(tensor, interned<"untyped_storage">());
   return torch_storage_holds(storage.get(), tensor, view) ? storage : Ref();
 }
 

@@ -1,4 +1,4 @@
-// What torch's DLPack export does not check. The rules are in _torch.py.
+// What torch's DLPack export does not check. The rules are in tensor_checks.py.
 #pragma once
 
 #include <string>

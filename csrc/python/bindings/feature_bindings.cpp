@@ -7,6 +7,7 @@
 #include "python/features/profile_layers.h"
 #include "python/features/profile_record.h"
 #include "python/features/replay.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -59,9 +60,7 @@ void bind_replay(py::module_& module) {
                      const py::tuple& inputs) {
         return to_pybind(self.run(objects.ptr(), annotate.ptr(), items_of(inputs.ptr())));
       });
-  static PyMethodDef functions[] = {
-      {"require_array", function_cast<PyCFunction>(require_array), METH_FASTCALL, nullptr}, {}};
-  check_status(PyModule_AddFunctions(module.ptr(), functions));
+  add_function(module.ptr(), method("require_array", require_array, METH_FASTCALL));
   module.def("guards_since", [](py::handle owner) -> py::object {
     const Effect sum = guards_since(owner.ptr());
     if (sum == Effect{}) return py::none();

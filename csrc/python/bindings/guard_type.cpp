@@ -2,6 +2,7 @@
 #include "core/base/text.h"
 #include "python/bindings/bindings.h"
 #include "python/guards/guard_list.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -72,27 +73,23 @@ PyObject* repr_guard(PyObject* self) noexcept {
 }  // namespace
 
 void add_guards(PyObject* module) {
-  static PyMethodDef methods[] = {
-      {"__enter__", function_cast<PyCFunction>(enter_guard), METH_NOARGS, nullptr},
-      {"__exit__", function_cast<PyCFunction>(leave_guard), METH_FASTCALL, nullptr},
-      {}};
-  PyType_Slot slots[] = {
-      {Py_tp_methods, methods}, slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard), {}};
-  guard_type = as_type(
-      add_type(module, {"fastdispatch._core.Guard", sizeof(GuardObject), 0, kFinalType, slots})
-          .release());
-
-  static PyMethodDef functions[] = {
-      {"include", function_cast<PyCFunction>(include), METH_FASTCALL,
-       "include(*keys)\n--\n\n"
-       "Return a guard that turns layers on, and sets the backend of calls that have none.\n\n"
-       "A guard is a context manager, and a decorator for functions, generators and coroutines.\n"
-       "It can be reused, nested and shared by threads."},
-      {"exclude", function_cast<PyCFunction>(exclude), METH_FASTCALL,
-       "exclude(*layers)\n--\n\n"
-       "Return a guard that turns layers off, whatever turned them on."},
-      {}};
-  check_status(PyModule_AddFunctions(module, functions));
+  PyMethodDef* const methods = table_of({method("__enter__", enter_guard, METH_NOARGS),
+                                         method("__exit__", leave_guard, METH_FASTCALL)});
+  guard_type = add_type<GuardObject>(
+      module, "fastdispatch._core.Guard", kFinalType,
+      {{Py_tp_methods, methods}, slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard)});
+  add_function(
+      module,
+      method(
+          "include", include, METH_FASTCALL,
+          "include(*keys)\n--\n\n"
+          "Return a guard that turns layers on, and sets the backend of calls that have none.\n\n"
+          "A guard is a context manager, and a decorator for functions, generators and "
+          "coroutines.\n"
+          "It can be reused, nested and shared by threads."));
+  add_function(module, method("exclude", exclude, METH_FASTCALL,
+                              "exclude(*layers)\n--\n\n"
+                              "Return a guard that turns layers off, whatever turned them on."));
 }
 
 }  // namespace fastdispatch::python

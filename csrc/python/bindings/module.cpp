@@ -40,18 +40,6 @@ void add_errors(py::module_& module) {
   });
 }
 
-void add_names() {
-  names = {.keys = intern("__fastdispatch_keys__").release(),
-           .describe = intern("_describe").release(),
-           .missing = intern("__missing__").release(),
-           .dispatch = intern("dispatch").release(),
-           .wrapper = intern("__fastdispatch__").release(),
-           .guard = intern("guard").release(),
-           .load = intern("load").release(),
-           .greenlet = intern("greenlet").release(),
-           .getcurrent = intern("getcurrent").release()};
-}
-
 void sync_state() {
   if (holds_gil()) synced_state();
 }
@@ -91,7 +79,6 @@ void initialise(py::module_& module) {
   if (!in_main_interpreter()) throw py::import_error(kMainOnly);
   key("numpy");  // makes the standard keys, whose indices NumPy scalars carry
   watch_for_freezing();
-  add_names();
   add_errors(module);
   for (const auto add :
        {add_word_types, add_op_types, add_op_index, add_overloads, add_context_cell, add_entry_type,

@@ -3,6 +3,7 @@
 #include "fastdispatch/errors.h"
 #include "python/bindings/bindings.h"
 #include "python/call/call.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -19,10 +20,10 @@ Ref find_op(PyObject* name) {
   return op ? Ref::share(as_object(&object_of(*op))) : Ref();
 }
 
-PyObject* subscript(PyObject* self, PyObject* name) noexcept {
+PyObject* subscript(PyObject* self, PyObject* key) noexcept {
   return entry_point([&] {
-    Ref op = find_op(name);
-    return op ? op : call_method(self, names.missing, name);
+    Ref op = find_op(key);
+    return op ? op : call_method(self, interned<"__missing__">(), key);
   });
 }
 
@@ -37,13 +38,11 @@ PyObject* get(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
 }  // namespace
 
 void add_op_index(PyObject* module) {
-  static PyMethodDef methods[] = {
-      {"get", function_cast<PyCFunction>(get), METH_FASTCALL,
-       "get($self, name, default=None, /)\n--\n\nReturn the op of that name, or ``default``."},
-      {}};
-  PyType_Slot slots[] = {{Py_tp_methods, methods}, slot(Py_mp_subscript, subscript), {}};
-  add_type(module, {"fastdispatch._core.OpIndex", sizeof(PyObject), 0,
-                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots});
+  PyMethodDef* const methods = table_of({method(
+      "get", get, METH_FASTCALL,
+      "get($self, name, default=None, /)\n--\n\nReturn the op of that name, or ``default``.")});
+  add_type<PyObject>(module, "fastdispatch._core.OpIndex", Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                     {{Py_tp_methods, methods}, slot(Py_mp_subscript, subscript)});
 }
 
 }  // namespace fastdispatch::python

@@ -1,6 +1,4 @@
 // The types of an op and of op.below(layer).
-#include <structmember.h>
-
 #include <bit>
 
 #include "core/base/text.h"
@@ -9,6 +7,7 @@
 #include "python/call/call.h"
 #include "python/call/python_kernel.h"
 #include "python/features/features.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -67,22 +66,6 @@ PyObject* below(PyObject* self, PyObject* layer) noexcept {
   });
 }
 
-PyObject* op_of_below(PyObject* self) noexcept {
-  return as_object(reinterpret_cast<BelowObject*>(self)->op);
-}
-
-int traverse_below(PyObject* self, visitproc visit, void* arg) noexcept {
-  Py_VISIT(Py_TYPE(self));
-  Py_VISIT(op_of_below(self));
-  return 0;
-}
-
-void deallocate_below(PyObject* self) noexcept {
-  PyObject_GC_UnTrack(self);
-  const Ref op = Ref::steal(op_of_below(self));
-  free_object(self);
-}
-
 PyObject* repr_below(PyObject* self) noexcept {
   const auto& object = *reinterpret_cast<BelowObject*>(self);
   const auto layer = detail::Access::make<Key>(Word{1} << object.start);
@@ -101,43 +84,34 @@ void add_op_types(PyObject* module) {
        "``ns::name`` or ``ns::name.overload``."},
       {"tags", T_OBJECT_EX, offsetof(OpObject, tags), READONLY, "The op's tags."},
       {}};
-  static PyMethodDef methods[] = {
-      {"below", function_cast<PyCFunction>(below), METH_O,
-       "below($self, layer, /)\n--\n\n"
-       "Return a callable that binds its arguments afresh and enters the chain after ``layer``."},
-      {"call_key", function_cast<PyCFunction>(call_key), METH_FASTCALL | METH_KEYWORDS,
-       "call_key($self, /, *args, **kwargs)\n--\n\n"
-       "Return a hashable key of this call, for a cache of plans or autotuned choices.\n\n"
-       "Arrays count by class, keys, dtype, shape, strides and device, and are not kept alive.\n"
-       "The other arguments count by type and value."},
-      {"map_arguments", function_cast<PyCFunction>(map_arguments), METH_FASTCALL,
-       "map_arguments($self, fn, args, kwargs, /)\n--\n\n"
-       "Return new ``(args, kwargs)``, with ``fn`` applied to each object that dispatch inspects."},
-      {"map_results", function_cast<PyCFunction>(map_results), METH_FASTCALL,
-       "map_results($self, fn, out, /)\n--\n\n"
-       "Return new results, with ``fn`` applied to each ``Tensor`` among them."},
-      {}};
-  PyType_Slot op_slots[] = {{Py_tp_members, members},
-                            {Py_tp_methods, methods},
-                            slot(Py_tp_call, PyVectorcall_Call),
-                            slot(Py_tp_descr_get, bind_as_method),
-                            slot(Py_tp_traverse, traverse_op),
-                            slot(Py_tp_clear, clear_op),
-                            slot(Py_tp_dealloc, deallocate_op),
-                            {}};
-  add_type(module, {"fastdispatch._core.OpBase", sizeof(OpObject), 0, kFlags | Py_TPFLAGS_BASETYPE,
-                    op_slots});
-
-  static PyMemberDef below_members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(BelowObject, vectorcall), READONLY, nullptr},
-      {}};
-  PyType_Slot below_slots[] = {
-      {Py_tp_members, below_members},        slot(Py_tp_call, PyVectorcall_Call),
-      slot(Py_tp_repr, repr_below),          slot(Py_tp_traverse, traverse_below),
-      slot(Py_tp_dealloc, deallocate_below), {}};
-  below_type = as_type(
-      add_type(module, {"fastdispatch._core.Below", sizeof(BelowObject), 0, kFlags, below_slots})
-          .release());
+  PyMethodDef* const methods = table_of(
+      {method("below", below, METH_O,
+              "below($self, layer, /)\n--\n\n"
+              "Return a callable that binds its arguments afresh and enters the chain after "
+              "``layer``."),
+       method("call_key", call_key, METH_FASTCALL | METH_KEYWORDS,
+              "call_key($self, /, *args, **kwargs)\n--\n\n"
+              "Return a hashable key of this call, for a cache of plans or autotuned choices.\n\n"
+              "Arrays count by class, keys, dtype, shape, strides and device, and are not kept "
+              "alive.\n"
+              "The other arguments count by type and value."),
+       method("map_arguments", map_arguments, METH_FASTCALL,
+              "map_arguments($self, fn, args, kwargs, /)\n--\n\n"
+              "Return new ``(args, kwargs)``, with ``fn`` applied to each object that dispatch "
+              "inspects."),
+       method("map_results", map_results, METH_FASTCALL,
+              "map_results($self, fn, out, /)\n--\n\n"
+              "Return new results, with ``fn`` applied to each ``Tensor`` among them.")});
+  add_type<OpObject>(module, "fastdispatch._core.OpBase", kFlags | Py_TPFLAGS_BASETYPE,
+                     {{Py_tp_members, members},
+                      {Py_tp_methods, methods},
+                      slot(Py_tp_call, PyVectorcall_Call),
+                      slot(Py_tp_descr_get, bind_as_method),
+                      slot(Py_tp_traverse, traverse_op),
+                      slot(Py_tp_clear, clear_op),
+                      slot(Py_tp_dealloc, deallocate_op)});
+  below_type = add_holder_type<BelowObject, &BelowObject::op>(module, "fastdispatch._core.Below",
+                                                              {slot(Py_tp_repr, repr_below)});
 }
 
 }  // namespace fastdispatch::python

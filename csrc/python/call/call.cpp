@@ -159,7 +159,7 @@ Ref make_object(OpImpl& impl) {
   op.parameters = parameters.release();
   op.name = name.release();
   op.tags = tags.release();
-  call_method(object.get(), names.describe);
+  call_method(object.get(), interned<"_describe">());
   return object;
 }
 

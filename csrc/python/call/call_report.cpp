@@ -8,6 +8,7 @@
 #include "python/call/modes_and_wrappers.h"
 #include "python/call/python_kernel.h"
 #include "python/guards/call_stack.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -22,7 +23,8 @@ std::vector<detail::Handler> describe_each(const std::vector<Ref>& handlers, boo
   std::vector<detail::Handler> described;
   for (const Ref& handler : handlers) {
     PyObject* const cls = are_modes ? as_object(Py_TYPE(handler.get())) : handler.get();
-    const Ref method = find_attribute(cls, are_modes ? names.dispatch : names.wrapper);
+    const Ref method =
+        find_attribute(cls, are_modes ? interned<"dispatch">() : interned<"__fastdispatch__">());
     const std::string place = method ? locate(method.get()) : "";
     described.push_back({concat(are_modes ? "the mode " : "the wrapper ",
                                 printable(call(package.class_name, cls).get())),
@@ -81,9 +83,7 @@ void throw_no_kernel(const BoundCall& call, const detail::Chain chain) {
 }
 
 void add_explain(PyObject* module) {
-  static PyMethodDef functions[] = {
-      {"explain", function_cast<PyCFunction>(explain), METH_FASTCALL | METH_KEYWORDS, nullptr}, {}};
-  check_status(PyModule_AddFunctions(module, functions));
+  add_function(module, method("explain", explain, METH_FASTCALL | METH_KEYWORDS));
 }
 
 }  // namespace fastdispatch::python

@@ -32,7 +32,7 @@ PyObject* run_modes(const BoundCall& call) {
       ~BackOn() { ranges.pop_back(); }
       std::vector<ModeRange>& ranges;
     } back_on{stack.modes_off};
-    PyObject* const out = call_handler(mode->mode, names.dispatch, call);
+    PyObject* const out = call_handler(mode->mode, interned<"dispatch">(), call);
     if (!has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);
@@ -67,7 +67,7 @@ std::vector<Ref> wrapper_classes(const BoundCall& call) {
 
 PyObject* run_wrappers(const BoundCall& call) {
   for (const Ref& cls : wrapper_classes(call)) {
-    PyObject* const out = call_handler(cls.get(), names.wrapper, call);
+    PyObject* const out = call_handler(cls.get(), interned<"__fastdispatch__">(), call);
     if (!has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);

@@ -46,7 +46,7 @@ const Callee* PythonKernel::callee(bool may_import) const {
     return known;
   // No lock is held, so none can deadlock with the import lock. Threads that race here all adopt
   // the first one's result.
-  const Ref found = call_method(registered.get(), names.load, may_import ? Py_True : Py_False);
+  const Ref found = call_method(registered.get(), interned<"load">(), may_import ? Py_True : Py_False);
   if (found.get() == Py_None) return nullptr;
   auto made = make_callee(item_at(found.get(), 0).get(), item_at(found.get(), 1).get());
   if (!callee_.compare_exchange_strong(known, made.get())) return known;

@@ -4,13 +4,10 @@
 #include "fastdispatch/errors.h"
 #include "python/arguments/kernel_arguments.h"
 #include "python/features/features.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
-
-constinit PyObject* view_of_name = nullptr;
-constinit PyObject* copy_metadata_name = nullptr;
-constinit PyObject* make_name = nullptr;
 
 /// Asks the class, since a wrapper's __getattr__ would offer the hook of its contents.
 bool has_method(PyObject* object, PyObject* name) noexcept {
@@ -92,9 +89,10 @@ Ref WrapperCall::correct(const AliasedReturn& aliased, PyObject* result, PyObjec
   if (!aliased.is_write) {
     if (aliased.is_list || is_exact_sequence(result)) {
       const Ref views = snapshot(result);
-      for (PyObject* const view : items_of(views.get())) call_hook(view, view_of_name, source);
+      for (PyObject* const view : items_of(views.get()))
+        call_hook(view, interned<"__fastdispatch_view_of__">(), source);
     } else {
-      call_hook(result, view_of_name, source);
+      call_hook(result, interned<"__fastdispatch_view_of__">(), source);
     }
     return Ref::share(result);
   }
@@ -102,10 +100,10 @@ Ref WrapperCall::correct(const AliasedReturn& aliased, PyObject* result, PyObjec
     if (aliased.is_list && is_list_or_tuple(source) && is_list_or_tuple(result)) {
       for (Py_ssize_t i = 0; const Ref item = item_at(source, i); ++i) {
         if (const Ref changed = item_at(result, i))
-          call_hook(item.get(), copy_metadata_name, changed.get());
+          call_hook(item.get(), interned<"__fastdispatch_copy_metadata__">(), changed.get());
       }
     } else {
-      call_hook(source, copy_metadata_name, result);
+      call_hook(source, interned<"__fastdispatch_copy_metadata__">(), result);
     }
   }
   return Ref::share(source);
@@ -131,8 +129,8 @@ Ref WrapperCall::correct_several(PyObject* out) const {
   Ref tuple = build_tuple(
       count, [&](std::size_t i) { return corrected[i] ? corrected[i] : Ref::share(results[i]); });
   if (PyList_Check(out)) return Ref::checked(PySequence_List(tuple.get()));
-  const bool is_named_tuple = has_method(out, make_name);
-  return is_named_tuple ? call_method(out, make_name, tuple.get()) : tuple;
+  const bool is_named_tuple = has_method(out, interned<"_make">());
+  return is_named_tuple ? call_method(out, interned<"_make">(), tuple.get()) : tuple;
 }
 
 PyObject* return_and_correct_aliasing(PyObject*, PyObject* const* given,
@@ -155,19 +153,17 @@ PyObject* return_and_correct_aliasing(PyObject*, PyObject* const* given,
 }  // namespace
 
 void add_aliasing(PyObject* module) {
-  view_of_name = intern("__fastdispatch_view_of__").release();
-  copy_metadata_name = intern("__fastdispatch_copy_metadata__").release();
-  make_name = intern("_make").release();
-  static PyMethodDef functions[] = {
-      {"return_and_correct_aliasing", function_cast<PyCFunction>(return_and_correct_aliasing),
-       METH_FASTCALL,
-       "return_and_correct_aliasing(op, args, kwargs, out, /)\n--\n\n"
-       "Return a wrapper's results, made to obey the alias marks of the op's schema.\n\n"
-       "A written return becomes the caller's own argument, unless that is ``None``. A view gets\n"
-       "``view.__fastdispatch_view_of__(argument)``. Under the tag ``inplace_view`` the argument\n"
-       "gets ``argument.__fastdispatch_copy_metadata__(result)``. A class may lack either hook."},
-      {}};
-  check_status(PyModule_AddFunctions(module, functions));
+  add_function(
+      module,
+      method("return_and_correct_aliasing", return_and_correct_aliasing, METH_FASTCALL,
+             "return_and_correct_aliasing(op, args, kwargs, out, /)\n--\n\n"
+             "Return a wrapper's results, made to obey the alias marks of the op's schema.\n\n"
+             "A written return becomes the caller's own argument, unless that is ``None``. A view "
+             "gets\n"
+             "``view.__fastdispatch_view_of__(argument)``. Under the tag ``inplace_view`` the "
+             "argument\n"
+             "gets ``argument.__fastdispatch_copy_metadata__(result)``. A class may lack either "
+             "hook."));
 }
 
 }  // namespace fastdispatch::python

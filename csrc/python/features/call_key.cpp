@@ -14,11 +14,6 @@
 namespace fastdispatch::python {
 namespace {
 
-constinit struct {
-  PyObject *dtype, *shape, *strides, *stride, *layout, *device, *dlpack_device, *self;
-  PyObject *tobytes, *hasobject, *coerce, *na_object;
-} attribute{};
-
 bool is_hashable(PyObject* value) noexcept {
   return Py_TYPE(value)->tp_hash != PyObject_HashNotImplemented;
 }
@@ -29,10 +24,10 @@ bool compares_as(PyObject* value, PyTypeObject& base) noexcept {
 }
 
 /// Null if it is missing. A method is called, since holding it would keep the array alive.
-Ref read_attribute(PyObject* array, PyObject* name) {
-  Ref value = find_attribute(array, name);
+Ref read_attribute(PyObject* array, PyObject* attribute) {
+  Ref value = find_attribute(array, attribute);
   if (!value || PyCallable_Check(value.get()) == 0) return value;
-  return find_attribute(value.get(), attribute.self).get() == array ? call(value.get()) : value;
+  return find_attribute(value.get(), interned<"__self__">()).get() == array ? call(value.get()) : value;
 }
 
 /// Writes one argument's fields. Each value starts with its class, and its end can be told from
@@ -135,8 +130,8 @@ void Describer::add_other(PyObject* value, Traits traits) {
     if (compares_as(value, PyComplex_Type)) return;
   } else if (std::strcmp(Py_TYPE(value)->tp_name, "numpy.dtypes.StringDType") == 0) {
     // This dtype owns the memory of its array's strings, so it must not be held.
-    add_attribute(find_attribute(value, attribute.coerce));
-    return add_attribute(find_attribute(value, attribute.na_object));
+    add_attribute(find_attribute(value, interned<"coerce">()));
+    return add_attribute(find_attribute(value, interned<"na_object">()));
   }
   add_hashable(value);
 }
@@ -175,11 +170,11 @@ FASTDISPATCH_NOINLINE void Describer::add_members(PyObject* set) {
 /// By its dtype, which has the unit of a time, and its bytes, which tell NaNs and zeros apart.
 void Describer::add_numpy_scalar(PyObject* scalar) {
   if (PyFloat_Check(scalar)) return fields_.add_float(PyFloat_AS_DOUBLE(scalar));
-  const Ref dtype = Ref::checked(PyObject_GetAttr(scalar, attribute.dtype));
-  if (find_attribute(dtype.get(), attribute.hasobject).get() == Py_True)
+  const Ref dtype = Ref::checked(PyObject_GetAttr(scalar, interned<"dtype">()));
+  if (find_attribute(dtype.get(), interned<"hasobject">()).get() == Py_True)
     refuse(PyExc_TypeError, "holds a record with Python objects in it");
   add_attribute(dtype);
-  const Ref bytes = call_method(scalar, attribute.tobytes);
+  const Ref bytes = call_method(scalar, interned<"tobytes">());
   char* data = nullptr;
   Py_ssize_t size = 0;
   check_status(PyBytes_AsStringAndSize(bytes.get(), &data, &size));
@@ -214,24 +209,24 @@ bool Describer::add_plain_ndarray(PyObject* array) {
 }
 
 void Describer::add_array(PyObject* array) {
-  add_attribute(read_attribute(array, attribute.dtype));
-  add_attribute(read_attribute(array, attribute.shape));
+  add_attribute(read_attribute(array, interned<"dtype">()));
+  add_attribute(read_attribute(array, interned<"shape">()));
 
-  Ref strides = read_attribute(array, attribute.strides);
-  if (!strides && find_in_class(Py_TYPE(array), attribute.stride) != nullptr) {
+  Ref strides = read_attribute(array, interned<"strides">());
+  if (!strides && find_in_class(Py_TYPE(array), interned<"stride">()) != nullptr) {
     // That is torch's spelling, and it raises for most layouts but one.
-    const Ref layout = find_attribute(array, attribute.layout);
-    const Ref name = layout ? Ref::checked(PyObject_Str(layout.get())) : Ref();
-    const std::string_view text = name ? utf8_of(name.get()) : "";
+    const Ref layout = find_attribute(array, interned<"layout">());
+    const Ref shown = layout ? Ref::checked(PyObject_Str(layout.get())) : Ref();
+    const std::string_view text = shown ? utf8_of(shown.get()) : "";
     const bool has_none = text.starts_with("torch.") && text != "torch.strided";
-    strides = has_none ? layout : read_attribute(array, attribute.stride);
+    strides = has_none ? layout : read_attribute(array, interned<"stride">());
   }
   add_attribute(strides);
 
   // The array API does not ask that devices be hashable.
-  Ref device = read_attribute(array, attribute.device);
+  Ref device = read_attribute(array, interned<"device">());
   if (device && !is_hashable(device.get())) {
-    if (Ref pair = read_attribute(array, attribute.dlpack_device)) device = std::move(pair);
+    if (Ref pair = read_attribute(array, interned<"__dlpack_device__">())) device = std::move(pair);
   }
   add_attribute(device);
 }
@@ -263,23 +258,6 @@ PyObject* call_key(PyObject* op, PyObject* const* values, Py_ssize_t positional,
     }
     return fields.into_key();
   });
-}
-
-void add_call_keys(PyObject* module) {
-  add_call_key_type(module);
-  const auto name = [](const char* text) { return intern(text).release(); };
-  attribute = {.dtype = name("dtype"),
-               .shape = name("shape"),
-               .strides = name("strides"),
-               .stride = name("stride"),
-               .layout = name("layout"),
-               .device = name("device"),
-               .dlpack_device = name("__dlpack_device__"),
-               .self = name("__self__"),
-               .tobytes = name("tobytes"),
-               .hasobject = name("hasobject"),
-               .coerce = name("coerce"),
-               .na_object = name("na_object")};
 }
 
 }  // namespace fastdispatch::python

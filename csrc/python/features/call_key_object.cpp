@@ -4,6 +4,8 @@
 
 #include "core/base/text.h"
 #include "python/arguments/op_object.h"
+#include "python/features/features.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -70,8 +72,7 @@ void deallocate(PyObject* self) noexcept {
   // A key may hold a key, to any depth.
   Py_TRASHCAN_BEGIN(self, deallocate);
   for (const Field& field : fields_of(self)) Ref::steal(field.object);
-  PyObject_GC_Del(self);
-  Py_DECREF(call_key_type);
+  free_object(self);
   Py_TRASHCAN_END;
 }
 
@@ -101,19 +102,18 @@ void FieldList::grow() {
   limit_ = end_ + used;
 }
 
-void add_call_key_type(PyObject* module) {
-  static PyMethodDef methods[] = {
-      {"__copy__", itself, METH_NOARGS, nullptr}, {"__deepcopy__", itself, METH_O, nullptr}, {}};
-  PyType_Slot slots[] = {{Py_tp_methods, methods},
-                         slot(Py_tp_hash, hash),
-                         slot(Py_tp_richcompare, compare),
-                         slot(Py_tp_repr, repr),
-                         slot(Py_tp_traverse, traverse),
-                         slot(Py_tp_dealloc, deallocate),
-                         {}};
-  call_key_type = as_type(add_type(module, {"fastdispatch._core.CallKey", sizeof(CallKeyObject),
-                                            sizeof(Field), kFinalType | Py_TPFLAGS_HAVE_GC, slots})
-                              .release());
+void add_call_keys(PyObject* module) {
+  PyMethodDef* const methods =
+      table_of({method("__copy__", itself, METH_NOARGS), method("__deepcopy__", itself, METH_O)});
+  call_key_type =
+      add_type<CallKeyObject>(module, "fastdispatch._core.CallKey", kFinalType | Py_TPFLAGS_HAVE_GC,
+                              {{Py_tp_methods, methods},
+                               slot(Py_tp_hash, hash),
+                               slot(Py_tp_richcompare, compare),
+                               slot(Py_tp_repr, repr),
+                               slot(Py_tp_traverse, traverse),
+                               slot(Py_tp_dealloc, deallocate)},
+                              sizeof(Field));
 }
 
 }  // namespace fastdispatch::python

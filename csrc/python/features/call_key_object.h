@@ -61,6 +61,4 @@ class FieldList {
   std::uint64_t hash_ = 0;
 };
 
-void add_call_key_type(PyObject* module);
-
 }  // namespace fastdispatch::python

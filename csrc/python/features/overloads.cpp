@@ -1,10 +1,9 @@
 // fd.overloads, which picks an op by its arguments.
-#include <structmember.h>
-
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
 #include "python/call/call.h"
 #include "python/features/features.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -81,18 +80,6 @@ PyObject* overloads(PyObject*, PyObject* ops) noexcept {
   });
 }
 
-int traverse_overloads(PyObject* self, visitproc visit, void* arg) noexcept {
-  Py_VISIT(Py_TYPE(self));
-  Py_VISIT(ops_in(self));
-  return 0;
-}
-
-void deallocate_overloads(PyObject* self) noexcept {
-  PyObject_GC_UnTrack(self);
-  const Ref ops = Ref::steal(ops_in(self));
-  free_object(self);
-}
-
 PyObject* repr_overloads(PyObject* self) noexcept {
   return PyUnicode_FromFormat("overloads%R", ops_in(self));
 }
@@ -100,28 +87,14 @@ PyObject* repr_overloads(PyObject* self) noexcept {
 }  // namespace
 
 void add_overloads(PyObject* module) {
-  static PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET,
-                                   offsetof(OverloadsObject, vectorcall), READONLY, nullptr},
-                                  {}};
-  PyType_Slot slots[] = {{Py_tp_members, members},
-                         slot(Py_tp_call, PyVectorcall_Call),
-                         slot(Py_tp_repr, repr_overloads),
-                         slot(Py_tp_traverse, traverse_overloads),
-                         slot(Py_tp_dealloc, deallocate_overloads),
-                         {}};
-  constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL;
-  overloads_type = as_type(
-      add_type(module, {"fastdispatch._core.Overloads", sizeof(OverloadsObject), 0, kFlags, slots})
-          .release());
-
-  static PyMethodDef functions[] = {
-      {"overloads", function_cast<PyCFunction>(overloads), METH_VARARGS,
-       "overloads(*ops)\n--\n\n"
-       "Return a callable that picks one of ``ops`` by its arguments.\n\n"
-       "It takes the first that binds with a key on every ``Tensor`` argument, and else the first\n"
-       "that binds."},
-      {}};
-  check_status(PyModule_AddFunctions(module, functions));
+  overloads_type = add_holder_type<OverloadsObject, &OverloadsObject::ops>(
+      module, "fastdispatch._core.Overloads", {slot(Py_tp_repr, repr_overloads)});
+  add_function(module, method("overloads", overloads, METH_VARARGS,
+                              "overloads(*ops)\n--\n\n"
+                              "Return a callable that picks one of ``ops`` by its arguments.\n\n"
+                              "It takes the first that binds with a key on every ``Tensor`` "
+                              "argument, and else the first\n"
+                              "that binds."));
 }
 
 }  // namespace fastdispatch::python

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 
-#include "python/runtime/package.h"
 #include "python/runtime/per_thread.h"
 
 namespace fastdispatch::python {
@@ -14,8 +13,8 @@ namespace {
 /// Null for a thread's main greenlet, which is all there is until that library is imported. An
 /// address is enough: a greenlet that waits in a call is unwound before it is freed.
 const void* ask_for_greenlet() {
-  const Ref module = Ref::share(PyDict_GetItem(PyImport_GetModuleDict(), names.greenlet));
-  const Ref ask = module ? find_attribute(module.get(), names.getcurrent) : Ref();
+  const Ref module = Ref::share(PyDict_GetItem(PyImport_GetModuleDict(), interned<"greenlet">()));
+  const Ref ask = module ? find_attribute(module.get(), interned<"getcurrent">()) : Ref();
   if (!ask) return nullptr;
   const Ref current = Ref::steal(PyObject_CallNoArgs(ask.get()));
   if (!current) PyErr_Clear();  // it refuses once the interpreter is ending

@@ -1,6 +1,6 @@
 #include "python/guards/context_cell.h"
 
-#include "python/runtime/package.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -37,18 +37,6 @@ bool is_unshared(ContextCell& cell) noexcept {
   return Py_TYPE(context)->tp_traverse(context, visit_unshared, &search) == kFound;
 }
 
-int traverse_cell(PyObject* self, visitproc visit, void* arg) noexcept {
-  Py_VISIT(Py_TYPE(self));
-  Py_VISIT(reinterpret_cast<ContextCell*>(self)->entries);
-  return 0;
-}
-
-void deallocate_cell(PyObject* self) noexcept {
-  PyObject_GC_UnTrack(self);
-  const Ref entries = Ref::steal(reinterpret_cast<ContextCell*>(self)->entries);
-  free_object(self);
-}
-
 }  // namespace
 
 ContextCell& write_cell() {
@@ -65,12 +53,8 @@ ContextCell& write_cell() {
 }
 
 void add_context_cell(PyObject* module) {
-  PyType_Slot slots[] = {
-      slot(Py_tp_traverse, traverse_cell), slot(Py_tp_dealloc, deallocate_cell), {}};
-  constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
   cell_type =
-      as_type(add_type(module, {"fastdispatch._core.Cell", sizeof(ContextCell), 0, kFlags, slots})
-                  .release());
+      add_holder_type<ContextCell, &ContextCell::entries>(module, "fastdispatch._core.Cell");
   context_variable = Ref::checked(PyContextVar_New("fastdispatch", nullptr)).release();
   write_cell();  // CPython caches a variable's value, but not its absence
 }

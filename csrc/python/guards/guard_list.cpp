@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -30,24 +31,6 @@ constinit PyTypeObject* entry_type = nullptr;
 constinit std::atomic<std::uint64_t> last_serial{0};
 
 Entry* as_entry(PyObject* object) noexcept { return reinterpret_cast<Entry*>(object); }
-
-int traverse_entry(PyObject* self, visitproc visit, void* arg) noexcept {
-  Py_VISIT(Py_TYPE(self));
-  Py_VISIT(as_entry(self)->outer);
-  Py_VISIT(as_entry(self)->owner);
-  return 0;
-}
-
-void deallocate_entry(PyObject* self) {
-  PyObject_GC_UnTrack(self);
-  // clang-format off
-  Py_TRASHCAN_BEGIN(self, deallocate_entry)
-  Py_XDECREF(as_entry(self)->outer);
-  Py_DECREF(as_entry(self)->owner);
-  free_object(self);
-  Py_TRASHCAN_END
-  // clang-format on
-}
 
 detail::Guards total_of(const Entry* entry) noexcept {
   return entry != nullptr ? entry->total : detail::Guards{};
@@ -182,11 +165,8 @@ void resume(PyObject* suspended) {
 }
 
 void add_entry_type(PyObject* module) {
-  PyType_Slot slots[] = {
-      slot(Py_tp_traverse, traverse_entry), slot(Py_tp_dealloc, deallocate_entry), {}};
-  constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC;
-  entry_type = as_type(
-      add_type(module, {"fastdispatch._core.Entry", sizeof(Entry), 0, kFlags, slots}).release());
+  entry_type =
+      add_holder_type<Entry, &Entry::outer, &Entry::owner>(module, "fastdispatch._core.Entry");
 }
 
 }  // namespace fastdispatch::python

@@ -1,12 +1,11 @@
 #include "python/runtime/key_objects.h"
 
-#include <structmember.h>
-
 #include <array>
 #include <bit>
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
+#include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -72,11 +71,10 @@ void add_word_types(PyObject* module) {
   constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_BASETYPE;
   static PyMemberDef members[] = {
       {"_word", T_ULONGLONG, offsetof(WordObject, word), READONLY, nullptr}, {}};
-  PyType_Slot word_slots[] = {{Py_tp_members, members}, {}};
-  const Ref word =
-      add_type(module, {"fastdispatch._core.Word", sizeof(WordObject), 0, kFlags, word_slots});
-  PyType_Slot tag_slots[] = {{Py_tp_base, word.get()}, slot(Py_sq_contains, tag_set_contains), {}};
-  add_type(module, {"fastdispatch._core.TagBits", sizeof(WordObject), 0, kFlags, tag_slots});
+  PyTypeObject* const word =
+      add_type<WordObject>(module, "fastdispatch._core.Word", kFlags, {{Py_tp_members, members}});
+  add_type<WordObject>(module, "fastdispatch._core.TagBits", kFlags,
+                       {{Py_tp_base, word}, slot(Py_sq_contains, tag_set_contains)});
 }
 
 }  // namespace fastdispatch::python

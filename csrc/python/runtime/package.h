@@ -1,5 +1,4 @@
-// What this module borrows from the Python package, and the names that it looks up. All are set
-// once, at import, and never released.
+// What this module borrows from the Python package. All is set once, at import, and never released.
 #pragma once
 
 #include <Python.h>
@@ -23,23 +22,6 @@ struct Package {
   PyObject* importers;
 };
 
-struct Names {
-  PyObject* keys;
-  PyObject* describe;
-  PyObject* missing;
-  PyObject* dispatch;
-  PyObject* wrapper;
-  PyObject* guard;
-  PyObject* load;
-  PyObject* greenlet;
-  PyObject* getcurrent;
-};
-
 inline constinit Package package{};
-inline constinit Names names{};
-
-inline PyTypeObject* as_type(PyObject* object) noexcept {
-  return reinterpret_cast<PyTypeObject*>(object);
-}
 
 }  // namespace fastdispatch::python

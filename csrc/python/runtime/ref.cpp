@@ -45,12 +45,6 @@ std::string printable(PyObject* text) {
   return {PyBytes_AS_STRING(bytes.get()), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes.get()))};
 }
 
-Ref add_type(PyObject* module, PyType_Spec spec) {
-  Ref type = Ref::checked(PyType_FromSpec(&spec));
-  check_status(PyModule_AddType(module, as_type(type.get())));
-  return type;
-}
-
 std::string type_name_of(PyObject* object) {
   if (object == Py_None) return "None";
   return printable(call(package.class_name, as_object(Py_TYPE(object))).get());

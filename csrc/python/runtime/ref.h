@@ -3,6 +3,7 @@
 
 #include <Python.h>
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <span>
@@ -117,15 +118,8 @@ PyObject* as_object(T* object) noexcept {
   return reinterpret_cast<PyObject*>(object);
 }
 
-/// For a PyMethodDef or a PyType_Slot.
-template <class To, class Function>
-To function_cast(Function* function) noexcept {
-  return reinterpret_cast<To>(reinterpret_cast<void (*)()>(function));
-}
-
-template <class Function>
-PyType_Slot slot(int id, Function* function) noexcept {
-  return {id, function_cast<void*>(function)};
+inline PyTypeObject* as_type(PyObject* object) noexcept {
+  return reinterpret_cast<PyTypeObject*>(object);
 }
 
 inline Ref none() noexcept { return Ref::share(Py_None); }
@@ -207,24 +201,24 @@ Ref find_attribute(PyObject* object, PyObject* name);
 Ref make_text(std::string_view text);
 Ref intern(std::string_view name);
 
+template <std::size_t kSize>
+struct Literal {
+  constexpr Literal(const char (&given)[kSize]) { std::copy_n(given, kSize, text); }
+  char text[kSize]{};
+};
+
+/// A name to look up, interned on first use.
+template <Literal kName>
+FASTDISPATCH_INLINE PyObject* interned() {
+  static constinit Kept kept;
+  return kept.get([] { return intern(kName.text); });
+}
+
 /// Valid while `text` lives. Throws for a lone surrogate.
 std::string_view utf8_of(PyObject* text);
 
 /// The same for messages: a lone surrogate is escaped.
 std::string printable(PyObject* text);
-
-/// The flags of a type that only this module makes objects of.
-inline constexpr unsigned kFinalType =
-    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
-
-Ref add_type(PyObject* module, PyType_Spec spec);
-
-/// The end of such a type's tp_dealloc.
-inline void free_object(PyObject* self) noexcept {
-  PyTypeObject* const type = Py_TYPE(self);
-  type->tp_free(self);
-  Py_DECREF(type);
-}
 
 /// Such as "int" or "numpy.ndarray".
 std::string type_name_of(PyObject* object);

@@ -151,6 +151,19 @@ def test_a_symbol_passes_through_a_cpp_layer_untouched(cpp, echo, namespace):
     assert (cpp.take_count(), size.guards) == (1, 0)
 
 
+@pytest.mark.parametrize("wanted", ["int", "bool", "float", "complex", "Scalar", "SymInt", "SymBool"])
+@pytest.mark.parametrize("value", [Size(3), Flag(True), True, 3, 2.5, np.int64(3), 'text'])
+def test_cpp_converts_a_value_as_python_does(cpp, echo, wanted, value):
+    def outcome(call):
+        try:
+            return repr(call())
+        except TypeError:
+            return "refused"
+
+    op = echo(wanted)
+    assert outcome(lambda: cpp.call_with_value(op.name, value)) == outcome(lambda: op(value))
+
+
 def test_annotations_declare_symbolic_parameters(namespace):
     @fd.op(name=f"{namespace}::sized")
     def sized(n: fd.SymInt, m: int | fd.SymInt, flag: fd.SymBool, sizes: list[fd.SymInt]):

@@ -251,6 +251,13 @@ def test_a_string_kernel_may_lack_parameters_at_their_defaults(define, write_mod
     assert calls == ["default", "lazy", "lazy", "default"]
 
 
+def test_explain_knows_what_a_string_kernel_lacks_once_its_module_is_imported(define, import_source):
+    op = define("f(Tensor x, float scale=2) -> Tensor")
+    op.register("numpy", import_source("def f(x): return 'lazy'").__name__ + ":f")
+    assert "lacks the parameter 'scale'" in op.explain(X, 3)
+    assert "lacks" not in op.explain(X)
+
+
 @pytest.mark.parametrize("resolve", [False, True])
 def test_a_string_kernel_keeps_its_place_and_can_be_removed(op, write_module, resolve):
     op.register("numpy", lambda x: "old")

@@ -29,6 +29,13 @@ fd::Tensor call_boxed(const std::string& name, const fd::Tensor& x) {
   return stack.pop<fd::Tensor>();
 }
 
+fd::Value call_with_value(const std::string& name, const fd::Value& value) {
+  fd::Stack stack;
+  stack.push(value);
+  fd::op(name).call_boxed(stack);
+  return stack.pop();
+}
+
 std::tuple<std::int64_t, std::string> call_pair(const std::string& name, const fd::Tensor& x) {
   return fd::op(name).typed<std::tuple<std::int64_t, std::string>(const fd::Tensor&)>()(x);
 }
@@ -96,6 +103,10 @@ std::tuple<Names, Names> local_keys() {
   return {names_of(keys.included), names_of(keys.excluded)};
 }
 
+std::tuple<Names, Names> call_local_keys() {
+  return fd::op("cpp::local_keys").typed<std::tuple<Names, Names>()>()();
+}
+
 Names keys_of(const fd::Tensor& x) { return names_of(x.keys()); }
 
 fd::Tensor call_in_thread(const std::string& name, const fd::Tensor& x) {
@@ -110,6 +121,13 @@ void keep_op(const std::string& name) { kept_op = fd::op(name); }
 fd::Tensor call_kept_op(const fd::Tensor& x) { return kept_op.value().typed<Unary>()(x); }
 void keep_tensor(const fd::Tensor& x) { kept_tensor = x; }
 fd::Tensor take_tensor() { return std::move(kept_tensor); }
+
+/// Views one tensor and drops another, either of which may run Python code, and reads the guards.
+Names keys_after_using(const fd::Tensor& x) {
+  static_cast<void>(x.can_view());
+  kept_tensor = {};
+  return names_of(fd::local_keys().included);
+}
 
 void drop_tensor_in_thread() {
   std::thread([] { kept_tensor = {}; }).join();
@@ -163,6 +181,7 @@ FASTDISPATCH_LIBRARY(cpp, lib) {
   add<&call>(lib, "call(str op, Tensor x) -> Tensor");
   add<&call>(lib, "call_without_gil(str op, Tensor x) -> Tensor", no_gil);
   add<&call_boxed>(lib, "call_boxed(str op, Tensor x) -> Tensor");
+  add<&call_with_value>(lib, "call_with_value(str op, Any value) -> Any");
   add<&call_in_thread>(lib, "call_in_thread(str op, Tensor x) -> Tensor", no_gil);
   add<&call_pair>(lib, "call_pair(str op, Tensor x) -> (int, str)");
   add<&call_void>(lib, "call_void(str op, Tensor x) -> ()");
@@ -174,6 +193,8 @@ FASTDISPATCH_LIBRARY(cpp, lib) {
   add<&call_including>(lib, "call_including(str key, str op, Tensor x) -> Tensor");
   add<&call_excluding>(lib, "call_excluding(str key, str op, Tensor x) -> Tensor");
   add<&local_keys>(lib, "local_keys() -> (str[] included, str[] excluded)");
+  add<&call_local_keys>(lib, "call_local_keys() -> (str[] included, str[] excluded)");
+  add<&keys_after_using>(lib, "keys_after_using(Tensor x) -> str[]");
   add<&keys_of>(lib, "keys_of(Tensor x) -> str[]");
   add<&keep_op>(lib, "keep_op(str op) -> ()");
   add<&call_kept_op>(lib, "call_kept_op(Tensor x) -> Tensor");
