@@ -151,8 +151,10 @@ def test_a_symbol_passes_through_a_cpp_layer_untouched(cpp, echo, namespace):
     assert (cpp.take_count(), size.guards) == (1, 0)
 
 
-@pytest.mark.parametrize("wanted", ["int", "bool", "float", "complex", "Scalar", "SymInt", "SymBool"])
-@pytest.mark.parametrize("value", [Size(3), Flag(True), True, 3, 2.5, np.int64(3), 'text'])
+@pytest.mark.parametrize(
+    "wanted", ["int", "bool", "float", "complex", "Scalar", "SymInt", "SymBool"]
+)
+@pytest.mark.parametrize("value", [Size(3), Flag(True), True, 3, 2.5, np.int64(3), "text"])
 def test_cpp_converts_a_value_as_python_does(cpp, echo, wanted, value):
     def outcome(call):
         try:

@@ -251,7 +251,7 @@ def test_a_string_kernel_may_lack_parameters_at_their_defaults(define, write_mod
     assert calls == ["default", "lazy", "lazy", "default"]
 
 
-def test_explain_knows_what_a_string_kernel_lacks_once_its_module_is_imported(define, import_source):
+def test_explain_knows_what_an_imported_string_kernel_lacks(define, import_source):
     op = define("f(Tensor x, float scale=2) -> Tensor")
     op.register("numpy", import_source("def f(x): return 'lazy'").__name__ + ":f")
     assert "lacks the parameter 'scale'" in op.explain(X, 3)
