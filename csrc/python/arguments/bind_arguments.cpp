@@ -32,8 +32,12 @@ FASTDISPATCH_INLINE bool BoundArguments::place(const Given& given) {
     return fail(Misfit::TooMany, 0);
   PyObject** const slots = data();
   const std::size_t placed = std::min(positional, parameters.positional);
-  const std::size_t count = parameters.count;
-  for (std::size_t i = 0; i < count; ++i) slots[i] = i < placed ? given.values[i] : nullptr;
+  // A fixed number of stores is quicker than the call of memset that a loop becomes.
+  constexpr std::size_t kUsual = 8;
+  std::fill_n(slots, kUsual, nullptr);
+  if (parameters.count > kUsual) [[unlikely]]
+    std::fill_n(slots, parameters.count, nullptr);
+  for (std::size_t i = 0; i < placed; ++i) slots[i] = given.values[i];
   const std::span<PyObject* const> names = given.names();
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::size_t index = parameters.at_keyword(names[k]);

@@ -101,16 +101,27 @@ FASTDISPATCH_INLINE bool push_plain(PyObject* value, const Parameter& parameter,
     const std::uint64_t probed = probe_traits(Py_TYPE(value));
     if ((value == Py_None && parameter.is_optional) || !settles_keys(probed)) return false;
     stack.push(make_tensor(value, probed & kClassKeys, static_cast<Traits>(probed)));
-  } else if (parameter.takes == Parameter::Takes::Bool && PyBool_Check(value)) {
-    stack.push(value == Py_True);
+  } else if (PyLong_CheckExact(value)) {
+    int overflow = 0;
+    const std::int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow != 0) return false;
+    stack.push(integer);
   } else if (PyFloat_CheckExact(value)) {
     stack.push(PyFloat_AS_DOUBLE(value));
-  } else if (const auto integer = PyLong_CheckExact(value) ? small_integer(value) : std::nullopt) {
-    stack.push(*integer);
+  } else if (PyBool_Check(value)) {
+    stack.push(value == Py_True);
   } else {
     return false;
   }
   return true;
+}
+
+FASTDISPATCH_NOINLINE void push_boxed(const OpObject& op, PyObject* value,
+                                      const Parameter& parameter, Stack& stack) {
+  const PythonScope scope;
+  stack.push(box(value, *parameter.type, [&] {
+    return concat(op.impl->name, "(): argument '", printable(parameter.name.get()), "'");
+  }));
 }
 
 template <class Convert>
@@ -118,9 +129,12 @@ Ref convert_items(std::span<const Value> items, const Convert& convert) {
   return build_tuple(items.size(), [&](std::size_t i) { return convert(items[i]); });
 }
 
+template <class Array>
+Ref unbox_list(const Value& list, const Array& array);
+
 /// `array` makes the Python object for a tensor that C++ made.
 template <class Array>
-Ref unbox(const Value& value, const Array& array) {
+FASTDISPATCH_INLINE Ref unbox(const Value& value, const Array& array) {
   switch (value.kind()) {
     case Value::Kind::None: return none();
     case Value::Kind::Bool: return Ref::share(value.to<bool>() ? Py_True : Py_False);
@@ -137,14 +151,17 @@ Ref unbox(const Value& value, const Array& array) {
     case Value::Kind::String:
       return Ref::checked(PyUnicode_FromStringAndSize(
           value.string().data(), static_cast<Py_ssize_t>(value.string().size())));
-    case Value::Kind::List: {
-      const Ref items =
-          convert_items(value.list(), [&](const Value& item) { return unbox(item, array); });
-      return Ref::checked(PySequence_List(items.get()));
-    }
+    case Value::Kind::List: return unbox_list(value, array);
     case Value::Kind::Object: break;
   }
   return Ref::share(static_cast<const PythonObject&>(detail::object_of(value)).object);
+}
+
+template <class Array>
+Ref unbox_list(const Value& list, const Array& array) {
+  const Ref items =
+      convert_items(list.list(), [&](const Value& item) { return unbox(item, array); });
+  return Ref::checked(PySequence_List(items.get()));
 }
 
 Word backend_of(const Tensor& tensor) noexcept {
@@ -168,11 +185,8 @@ Value box_default(PyObject* value, const Type& type) {
 void push_arguments(const OpObject& op, PyObject* const* arguments, Stack& stack) {
   for (const Parameter& parameter : op.parameters->list) {
     PyObject* const value = *arguments++;
-    if (push_plain(value, parameter, stack)) continue;
-    const PythonScope scope;
-    stack.push(box(value, *parameter.type, [&] {
-      return concat(op.impl->name, "(): argument '", printable(parameter.name.get()), "'");
-    }));
+    if (!push_plain(value, parameter, stack)) [[unlikely]]
+      push_boxed(op, value, parameter, stack);
   }
 }
 
@@ -211,7 +225,7 @@ void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyOb
 }
 
 Ref read_results(const Stack& stack, Word backend) {
-  const auto read = [&](const Value& value) {
+  const auto read = [&](const Value& value) FASTDISPATCH_INLINE_LAMBDA {
     return unbox(value, [&](const Tensor& tensor) {
       return export_array(tensor, backend != 0 ? backend : backend_of(tensor));
     });

@@ -11,6 +11,8 @@ using Kind = Type::Kind;
 
 PyTypeObject* exact_class_of(Kind kind) noexcept {
   switch (kind) {
+    case Kind::Bool:
+    case Kind::SymBool: return &PyBool_Type;
     case Kind::Int:
     case Kind::SymInt: return &PyLong_Type;
     case Kind::Float:
@@ -25,8 +27,6 @@ Parameter::Takes takes_of(Kind kind) noexcept {
   switch (kind) {
     case Kind::Tensor: return Parameter::Takes::Tensor;
     case Kind::Opaque: return Parameter::Takes::Anything;
-    case Kind::Bool:
-    case Kind::SymBool: return Parameter::Takes::Bool;
     default: return Parameter::Takes::OneClass;
   }
 }

@@ -10,15 +10,15 @@
 namespace fastdispatch::python {
 
 struct Parameter {
-  enum class Takes : std::uint8_t { Tensor, Anything, Bool, OneClass };
+  enum class Takes : std::uint8_t { Tensor, Anything, OneClass };
 
   /// Whether the object can go to a kernel as it is. It runs no Python code.
   FASTDISPATCH_INLINE bool takes_as_is(PyObject* value, Word& keys) const noexcept {
     if (takes == Takes::Tensor) [[likely]]
       return merge_class_keys(keys, value);
-    if (Py_IS_TYPE(value, exact_class) || takes == Takes::Anything) return true;
-    if (takes == Takes::Bool && (value == Py_True || value == Py_False)) return true;
-    return value == Py_None && is_optional;
+    if (Py_IS_TYPE(value, exact_class)) [[likely]]
+      return true;
+    return takes == Takes::Anything || (value == Py_None && is_optional);
   }
 
   Takes takes;

@@ -87,8 +87,8 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Re
   return go_on(step->next, Chain(pin.table(), ready.keys));
 }
 
-FASTDISPATCH_NOINLINE PyObject* dispatch_bound(OpObject& op, Entrance entrance,
-                                               const BoundArguments& bound, const Given& given) {
+FASTDISPATCH_INLINE PyObject* dispatch_bound(OpObject& op, Entrance entrance,
+                                             const BoundArguments& bound, const Given& given) {
   const Parameters& parameters = *op.parameters;
   const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
                         parameters.keywords.get()};
