@@ -16,7 +16,7 @@ Origin origin_of(Place place) { return {place.file, place.file, place.line}; }
 
 FASTDISPATCH_NOINLINE void enter_chain(const OpImpl& op, Stack& stack, Word keys,
                                        ThreadState& state, unsigned start) {
-  if (!state.room.holds_this_frame()) check_stack();
+  check_stack(state);
   const Pin pin(op, state);
   const Chain chain(pin.table(), keys, state, start);
   const auto run = [&](const Step& step) {

@@ -16,10 +16,11 @@ constexpr KindMask mask_of(Kind kind) noexcept {
   return static_cast<KindMask>(1U << static_cast<unsigned>(kind));
 }
 
-/// Spares `convert` the values that it would only copy.
+/// Whether the value needs no conversion. Unlike `convert`, it copies nothing and takes no GIL.
 bool fits(const Value& value, const Type& type) {
   if (is_in(as_is(type), value)) return true;
   if (type.kind == Type::Kind::Optional) return fits(value, *type.element);
+  if (value.kind() == Kind::Object) return object_of(value).is_symbol_for(type.kind);
   return type.kind == Type::Kind::List && value.kind() == Kind::List &&
          std::ranges::all_of(value.list(),
                              [&](const Value& item) { return fits(item, *type.element); });
@@ -83,14 +84,10 @@ Word conform_arguments(const OpImpl& op, Stack& stack) {
   return keys;
 }
 
-void check_declined(const OpImpl& op, Stack& stack, const Kernel& kernel) {
-  const auto fault = [&] {
-    return concat(op.name, ": ", describe_slot(kernel), " from ", to_string(kernel.origin),
-                  " declined, but did not leave the arguments on the stack");
-  };
-  if (stack.size() != op.schema.arguments.size()) throw TypeError(fault());
-  conform(stack, op.schema.arguments,
-          [&](std::size_t i) { return concat(fault(), ": value ", i); });
+void check_declined(const OpImpl& op, const Stack& stack, const Kernel& kernel) {
+  if (std::ranges::equal(stack, op.schema.arguments, fits, {}, &Argument::type)) return;
+  throw TypeError(concat(op.name, ": ", describe_slot(kernel), " from ", to_string(kernel.origin),
+                         " declined, but did not leave the arguments on the stack"));
 }
 
 void conform_results(const OpImpl& op, Stack& stack, const Kernel& kernel) {

@@ -21,7 +21,7 @@ FASTDISPATCH_API Word conform_arguments(const OpImpl& op, Stack& stack);
 FASTDISPATCH_API void conform_results(const OpImpl& op, Stack& stack, const Kernel& kernel);
 
 /// Throws TypeError unless the stack still holds arguments.
-FASTDISPATCH_API void check_declined(const OpImpl& op, Stack& stack, const Kernel& kernel);
+FASTDISPATCH_API void check_declined(const OpImpl& op, const Stack& stack, const Kernel& kernel);
 
 /// Fills in defaults, and returns the arguments' keys.
 FASTDISPATCH_INLINE Word check_arguments(const OpImpl& op, Stack& stack) {

@@ -110,7 +110,7 @@ void push_retired(OwnedTable* table) noexcept {
 
 }  // namespace
 
-void check_stack() {
+void check_stack_reserve() {
   if (!stack_reserve().holds_this_frame()) return;
   throw RecursionError(
       "op calls are nested too deep for this thread's stack. Does a kernel call its own op "
@@ -121,6 +121,8 @@ HazardSlot* find_free_slot() {
   Block* block = &(own_record != nullptr ? *own_record : claim_record()).first;
   // Greenlets that wait in calls hold slots too, but are not nested in each other. So a full block
   // counts towards the limit only if it was taken deeper in the stack than those before it.
+  // Outside the room, as in a fiber, nothing else would stop a recursion, so all count.
+  const bool counts_all = !thread_state().room.holds_this_frame();
   std::uintptr_t deepest = UINTPTR_MAX;
   for (std::size_t nested = 0; nested < kMaxNestedCalls; block = block->next.load()) {
     for (HazardSlot& slot : block->slots) {
@@ -128,7 +130,7 @@ HazardSlot* find_free_slot() {
       block->taken_at = this_frame();
       return &slot;
     }
-    if (block->taken_at < deepest) {
+    if (counts_all || block->taken_at < deepest) {
       if (nested != 0) deepest = block->taken_at;  // the first block is taken with no search
       nested += kSlotsPerBlock;
     }

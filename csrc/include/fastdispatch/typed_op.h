@@ -89,8 +89,7 @@ class TypedOp<R(Declared...)> {
 
   FASTDISPATCH_NOINLINE R enter_chain(In<Declared>... arguments, detail::Word keys,
                                       detail::ThreadState& state) const {
-    if (!state.room.holds_this_frame()) [[unlikely]]
-      detail::check_stack();
+    detail::check_stack(state);
     const detail::Pin pin(*op_.inside_, state);
     const detail::Chain chain(pin.table(), keys, state, op_.start_);
     detail::Result<R> result;

@@ -41,6 +41,8 @@ enum class TypeKind : std::uint8_t {
 class FASTDISPATCH_VISIBLE Object : public Counted {
  public:
   virtual std::string type_name() const = 0;
+  /// Whether it is known to be a symbolic value of that type. It needs no GIL.
+  virtual bool is_symbol_for(TypeKind type) const noexcept = 0;
   /// What a parameter of that scalar type makes of it, if it takes it.
   virtual std::optional<Value> to_scalar(TypeKind wanted) const = 0;
 };

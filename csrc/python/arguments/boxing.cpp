@@ -16,7 +16,8 @@ using detail::concat;
 
 class PythonObject final : public detail::Object {
  public:
-  explicit PythonObject(PyObject* object) : object(Py_NewRef(object)) {}
+  PythonObject(PyObject* object, Type::Kind boxed_as)
+      : object(Py_NewRef(object)), boxed_as(boxed_as) {}
   ~PythonObject() override {
     holds_gil() ? decref_in_call(object) : decref_from_any_thread(object);
   }
@@ -26,9 +27,11 @@ class PythonObject final : public detail::Object {
     const PythonScope scope;
     return type_name_of(object);
   }
+  bool is_symbol_for(Type::Kind type) const noexcept override { return type == boxed_as; }
   std::optional<Value> to_scalar(Type::Kind wanted) const override;
 
   PyObject* const object;
+  const Type::Kind boxed_as;  // Opaque, SymBool or SymInt
 };
 
 std::optional<std::int64_t> small_integer(PyObject* integer) noexcept {
@@ -38,7 +41,7 @@ std::optional<std::int64_t> small_integer(PyObject* integer) noexcept {
 }
 
 /// The plain kinds that C++ can read. Anything else travels as the object that it is.
-Value box_opaque(PyObject* value) {
+Value box_opaque(PyObject* value, Type::Kind kind = Type::Kind::Opaque) {
   if (value == Py_None) return {};
   if (value == Py_True || value == Py_False) return value == Py_True;
   if (PyFloat_CheckExact(value)) return PyFloat_AS_DOUBLE(value);
@@ -49,7 +52,7 @@ Value box_opaque(PyObject* value) {
     if (PyUnicode_AsUTF8AndSize(value, nullptr) != nullptr) return utf8_of(value);
     PyErr_Clear();
   }
-  return detail::object_value(new PythonObject(value));
+  return detail::object_value(new PythonObject(value, kind));
 }
 
 /// `where()` begins a message, such as "ns::f(): argument 'x'".
@@ -76,7 +79,7 @@ Value box(PyObject* value, const Type& type, const Where& where) {
     const Py_complex parts = PyComplex_AsCComplex(exact.get());
     return std::complex<double>(parts.real, parts.imag);
   }
-  Value boxed = box_opaque(exact.get());
+  Value boxed = box_opaque(exact.get(), type.kind);
   if (boxed.kind() != Value::Kind::Object) return boxed;
   if (PyLong_CheckExact(exact.get()))
     throw std::overflow_error(concat(where(), " does not fit the 64 bits of a C++ integer"));

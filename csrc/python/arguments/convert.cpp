@@ -65,6 +65,9 @@ struct Objects {
 
   static Ref to_scalar(PyObject* value, Kind wanted) {
     Sort given = sort_of(value);
+    // Whatever else it is, an object with __index__ may stand for an integer.
+    if (detail::converted_sort(given, wanted) == Sort::Other && PyIndex_Check(value) != 0)
+      given = Sort::Int;
     const Sort made = detail::converted_sort(given, wanted);
     if (made == Sort::Other) return {};
     Ref plain = keep(value);

@@ -25,6 +25,14 @@ inline py::object to_pybind(Ref object) {
   return py::reinterpret_steal<py::object>(object.release());
 }
 
+/// A class that refuses to be pickled. Under protocols 0 and 1, pybind11's own would abort.
+template <class T>
+py::class_<T> local_class(py::module_& module, const char* name) {
+  return py::class_<T>(module, name).def("__reduce__", [](py::handle self) {
+    throw py::type_error("cannot pickle a " + type_name_of(self.ptr()));
+  });
+}
+
 inline Key key_of(py::handle key) { return key_from_python(key.ptr()); }
 inline py::object wrap(Key key) { return to_pybind(key_to_python(key)); }
 inline py::object wrap(KeySet keys) { return to_pybind(key_set_to_python(keys)); }

@@ -41,7 +41,7 @@ PyObject* require_array(PyObject*, PyObject* const* given, Py_ssize_t count) noe
 }  // namespace
 
 void bind_profile(py::module_& module) {
-  py::class_<Recording>(module, "Recording")
+  local_class<Recording>(module, "Recording")
       .def(py::init<std::size_t>())
       .def("open", &Recording::open)
       .def("close", &Recording::close)
@@ -54,7 +54,7 @@ void bind_profile(py::module_& module) {
 }
 
 void bind_replay(py::module_& module) {
-  py::class_<Replay>(module, "Replay")
+  local_class<Replay>(module, "Replay")
       .def(py::init<const std::vector<Replay::Described>&, std::size_t, Replay::Operand>())
       .def("run", [](const Replay& self, const py::tuple& objects, py::handle annotate,
                      const py::tuple& inputs) {

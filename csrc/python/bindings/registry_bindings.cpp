@@ -202,7 +202,7 @@ py::list list_kernels(py::handle op) {
 }  // namespace
 
 void bind_registry(py::module_& module) {
-  py::class_<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
+  local_class<Registration>(module, "KernelHandle").def("remove", &Registration::remove);
   module.def("define", define);
   module.def("define_function", define_function);
   module.def("kernels_of", list_kernels);

@@ -15,7 +15,7 @@ using detail::Chain;
 using detail::Pin;
 using detail::Step;
 
-/// Our own caller checks the result.
+/// Nothing checks here that the result agrees with the error state, since the op's caller does.
 FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, const Given& arguments) {
   auto* const callable = static_cast<PyObject*>(kernel);
   return vectorcall_of(callable)(callable, arguments.values, arguments.count_and_flag,
@@ -190,12 +190,9 @@ PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& giv
 }
 
 PyObject* run_step(const Step& step, const BoundCall& call, Word backend, ThreadState& state) {
-  const CallStackScope scope(state);
-  PyObject* const out = step.kernel->is_python
-                            ? run_python_step(step, call)
-                            : run_cpp_step(call.op, step, call.arguments, backend).release();
-  if (out == Py_NotImplemented) state.python = read_cell().guards;  // for the next step
-  return out;
+  const PythonScope scope(state, step.gate != 0);
+  return step.kernel->is_python ? run_python_step(step, call)
+                                : run_cpp_step(call.op, step, call.arguments, backend).release();
 }
 
 }  // namespace fastdispatch::python

@@ -31,7 +31,7 @@ enum class Caller : std::uint8_t { User, Handler };
 PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given,
                      Caller caller = Caller::User);
 
-/// Runs one step, in either language. Returns NotImplemented if it declines.
+/// Runs one step, in either language, in a PythonScope. Returns NotImplemented if it declines.
 PyObject* run_step(const detail::Step& step, const BoundCall& call, Word backend,
                    ThreadState& state);
 

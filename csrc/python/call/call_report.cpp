@@ -38,7 +38,7 @@ std::vector<detail::Handler> handlers_of(const Kernel& kernel, const BoundCall& 
   if (kernel.role == Kernel::Role::Wrappers) return describe_each(wrapper_classes(call), false);
   detail::Handler handler = detail::handler_of(kernel);
   const PythonKernel* const python = as_python(kernel);
-  if (const Callee* const callee = python != nullptr ? python->callee(false) : nullptr) {
+  if (const auto callee = python != nullptr ? python->likely_callee() : nullptr) {
     if (const std::string place = locate(callee->function.get()); !place.empty())
       handler.place = ": " + place;
     if (const Parameter* const missed = callee->missed_parameter(call)) {

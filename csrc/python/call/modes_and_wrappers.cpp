@@ -22,7 +22,7 @@ const ModeEntry* first_on(const ModeEntry* mode, const CallStack* stack) noexcep
 
 PyObject* run_modes(const BoundCall& call) {
   const Ref entries = current_entries();
-  CallStack& stack = *current_call_stack(detail::thread_state());  // the step's scopes opened it
+  CallStack& stack = *current_call_stack(detail::thread_state());  // run_step saw to one
   const ModeEntry* const innermost = innermost_mode(entries.get());
   for (const ModeEntry* mode = innermost; (mode = first_on(mode, &stack)) != nullptr;
        mode = mode->outer) {

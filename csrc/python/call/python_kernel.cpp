@@ -40,23 +40,33 @@ void* PythonKernel::direct_entry(const Callee& callee) const noexcept {
   return role != Role::Fallback && callee.takes.empty() ? callee.function.get() : nullptr;
 }
 
-const Callee* PythonKernel::callee(bool may_import) const {
+std::unique_ptr<const Callee> PythonKernel::ask(PyObject* method) const {
+  const Ref found = call_method(registered.get(), method);
+  if (found.get() == Py_None) return nullptr;
+  return make_callee(item_at(found.get(), 0).get(), item_at(found.get(), 1).get());
+}
+
+const Callee& PythonKernel::callee() const {
   const Callee* known = callee_.load(std::memory_order_acquire);
   if (known != nullptr) [[likely]]
-    return known;
+    return *known;
   // No lock is held, so none can deadlock with the import lock. Threads that race here all adopt
   // the first one's result.
-  const Ref found = call_method(registered.get(), interned<"load">(), may_import ? Py_True : Py_False);
-  if (found.get() == Py_None) return nullptr;
-  auto made = make_callee(item_at(found.get(), 0).get(), item_at(found.get(), 1).get());
-  if (!callee_.compare_exchange_strong(known, made.get())) return known;
+  auto made = ask(interned<"load">());
+  if (!callee_.compare_exchange_strong(known, made.get())) return *known;
   known = made.release();
   detail::set_python_entry(const_cast<PythonKernel&>(*this), direct_entry(*known));
-  return known;
+  return *known;
+}
+
+std::shared_ptr<const Callee> PythonKernel::likely_callee() const {
+  const Callee* const known = callee_.load(std::memory_order_acquire);
+  if (known == nullptr) return ask(interned<"peek">());
+  return {known, [](const Callee*) {}};
 }
 
 PyObject* PythonKernel::run(const BoundCall& call) const {
-  const Callee& target = *callee(true);
+  const Callee& target = callee();
   if (role == Role::Fallback) return call_handler(target.function.get(), nullptr, call);
   if (role == Role::Body) return call_body(target.function.get(), call);
   if (target.missed_parameter(call) != nullptr) return Py_NewRef(Py_NotImplemented);
@@ -77,11 +87,11 @@ PyObject* run_python_step(const detail::Step& step, const BoundCall& call) {
 bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word backend) {
   const WithGil gil;
   const PythonScope scope;
-  state_for_call();
+  ThreadState& state = state_for_call();
   OpObject& op = object_of(detail::impl_of(handle));
   ArgumentVector arguments(op.parameters->count);
   read_arguments(op, stack, backend, arguments);
-  const Ref out = Ref::steal(run_python_step(step, {op, arguments.data()}));
+  const Ref out = Ref::steal(run_step(step, {op, arguments.data()}, backend, state));
   const std::optional<PythonError> error = out ? std::nullopt : std::optional(PythonError());
   for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
   if (error) throw PythonError(*error);

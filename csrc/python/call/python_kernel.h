@@ -29,9 +29,9 @@ class PythonKernel : public detail::Kernel {
   /// Returns null if it raised.
   virtual PyObject* run(const BoundCall& call) const;
 
-  /// Loads a string's function the first time. Null only if that takes an import which it may not
-  /// make.
-  const Callee* callee(bool may_import) const;
+  /// For reports, which must neither import a string's function nor settle which one it is. Null
+  /// if that cannot be told yet.
+  std::shared_ptr<const Callee> likely_callee() const;
 
   /// Shows the collector what it holds.
   int traverse(visitproc visit, void* arg) const noexcept;
@@ -39,6 +39,10 @@ class PythonKernel : public detail::Kernel {
   const SharedRef registered;
 
  private:
+  /// Loads a string's function the first time.
+  const Callee& callee() const;
+  std::unique_ptr<const Callee> ask(PyObject* method) const;
+
   /// Null unless calls can go straight to it.
   void* direct_entry(const Callee& callee) const noexcept;
 
@@ -51,7 +55,7 @@ inline const PythonKernel* as_python(const detail::Kernel& kernel) noexcept {
                                                : nullptr;
 }
 
-/// Runs a step whose kernel is_python, inside a PythonScope. Returns null if it raised.
+/// Runs a step whose kernel is_python, for run_step. Returns null if it raised.
 PyObject* run_python_step(const detail::Step& step, const BoundCall& call);
 
 /// The same for a boxed call, from any thread.

@@ -56,7 +56,7 @@ OpenProfiles* open_profiles() {
   return profiles;
 }
 
-/// Those of all its call stacks, in the order in which they began.
+/// The open spans of all of a thread's call stacks, in the order in which they began.
 struct ThreadSpans {
   std::vector<OpenSpan> open;
   std::uint64_t last_id = 0;

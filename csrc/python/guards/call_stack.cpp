@@ -23,37 +23,45 @@ const void* ask_for_greenlet() {
   return has_parent ? current.get() : nullptr;
 }
 
-/// One thread's.
+/// The open call stacks of one thread. One of them, or none, has the thread's state.
 class CallStacks {
  public:
-  ~CallStacks() { detail::thread_state().call_stacks = nullptr; }
+  /// Greenlets that still wait when their thread ends never go on.
+  ~CallStacks() {
+    detail::thread_state().call_stacks = nullptr;
+    detail::thread_state().open_call_stacks = 0;
+  }
 
   static CallStacks& of(const ThreadState& state) noexcept {
     return *static_cast<CallStacks*>(state.call_stacks);
   }
 
   CallStack* current() const noexcept {
-    return current_ && current_.mapped().serial != 0 ? &current_.mapped() : nullptr;
+    return current_ && current_.mapped().mark.serial != 0 ? &current_.mapped() : nullptr;
   }
 
   const void* current_greenlet() const noexcept { return current_.key(); }
 
   /// Gives the thread to the call stack that the running code is on.
   void follow_python(ThreadState& state) {
-    if (!has_moved()) [[likely]]
+    if (!note_position()) [[likely]]
       return;
     switch_to(state, greenlet_, [&](const CallStack& each) {
-      return each.context == position_.context || each.serial == read_cell().call_stack;
+      const CallStackMark& last = read_cell().last_opened;
+      const bool is_later_copy =
+          last.context == each.mark.context && last.serial >= each.mark.serial;
+      return position_.context == each.mark.context || is_later_copy;
     });
   }
 
   void open(ThreadState& state) {
-    const std::uint64_t serial = write_cell().call_stack = ++last_serial_;
-    has_moved();
+    static constinit std::atomic<std::uint64_t> last_serial{0};
+    ContextCell& cell = write_cell();
+    const CallStackMark mark = cell.last_opened = {context_position().context, ++last_serial};
+    note_position();
     if (!current_) current_ = waiting_.extract(waiting_.emplace());
     current_.key() = greenlet_;
-    current_.mapped().serial = serial;
-    current_.mapped().context = position_.context;
+    current_.mapped().mark = mark;
     ++state.open_call_stacks;
   }
 
@@ -85,10 +93,8 @@ class CallStacks {
 
   using Waiting = std::multimap<const void*, CallStack>;  // by greenlet
 
-  static inline constinit std::atomic<std::uint64_t> threads{0};
-
-  /// Whether the thread has switched context or greenlet since this last noted where it is.
-  FASTDISPATCH_INLINE bool has_moved() {
+  /// Returns whether the thread has switched context or greenlet since the last time.
+  FASTDISPATCH_INLINE bool note_position() {
     if (context_position() == position_) return false;
     greenlet_ = ask_for_greenlet();
     position_ = context_position();
@@ -98,7 +104,6 @@ class CallStacks {
   // As a node, it joins and leaves the others with no allocation. A closed one is kept for reuse.
   Waiting::node_type current_;
   Waiting waiting_;
-  std::uint64_t last_serial_ = ++threads << 40U;  // contexts travel between threads
   ContextPosition position_;
   const void* greenlet_ = nullptr;
 };
@@ -118,31 +123,32 @@ void sync_inside_call(ThreadState& state) {
   CallStacks::of(state).follow_python(state);
   const ContextCell& cell = read_cell();
   state.python = cell.guards;
-  // This spares the call that the last mode passes on a step that would only decline it.
   const CallStack* const stack = CallStacks::of(state).current();
   if (stack != nullptr && !stack->modes_off.empty() &&
       stack->modes_off.back().exhausted == cell.entries)
     state.python.included &= ~detail::kModes;
 }
 
-CallStackScope::CallStackScope(ThreadState& state) : state_(state) {
+PythonScope::PythonScope(ThreadState& state, bool needs_stack) : state_(state) {
   if (current_call_stack(state) == nullptr) {
-    if (is_empty(state)) return;
+    if (!needs_stack && is_empty(state)) return;
     if (state.call_stacks == nullptr) state.call_stacks = &per_thread<CallStacks>();
     CallStacks::of(state).open(state);
     has_opened_ = true;
   }
   greenlet_ = CallStacks::of(state).current_greenlet();
-  serial_ = CallStacks::of(state).current()->serial;
+  serial_ = CallStacks::of(state).current()->mark.serial;
 }
 
-CallStackScope::~CallStackScope() {
+PythonScope::~PythonScope() {
+  if (is_exiting.load(std::memory_order_relaxed)) park_if_abandoned();
+  state_.python = read_cell().guards;
   if (state_.open_call_stacks == 0) return;
   CallStacks& stacks = CallStacks::of(state_);
   stacks.switch_to(state_, greenlet_,
-                   [&](const CallStack& each) { return each.serial == serial_; });
+                   [&](const CallStack& each) { return each.mark.serial == serial_; });
   if (!has_opened_) return;
-  stacks.current()->serial = 0;
+  stacks.current()->mark.serial = 0;
   --state_.open_call_stacks;
 }
 

@@ -24,12 +24,13 @@ using detail::ThreadState;
 struct ModeRange {
   std::uint64_t outermost;
   std::uint64_t innermost;
-  const PyObject* exhausted;  // the guard list in which this leaves no mode on, if it does
+  // The guard list, if no mode in it is left on. Calls under that list can then skip the modes'
+  // step.
+  const PyObject* exhausted;
 };
 
 struct CallStack {
-  std::uint64_t serial = 0;  // 0 while it is not open
-  const PyObject* context = nullptr;
+  CallStackMark mark;                // its serial is 0 while it is not open
   detail::CallState state;           // while another one has the thread
   std::vector<ModeRange> modes_off;  // one for each mode that is handling a call
 };
@@ -57,35 +58,25 @@ FASTDISPATCH_INLINE ThreadState& synced_state() {
 /// The state for a call that is about to be made. Throws RecursionError if the stack is used up.
 FASTDISPATCH_INLINE ThreadState& state_for_call() {
   ThreadState& state = synced_state();
-  if (!state.room.holds_this_frame()) [[unlikely]]
-    detail::check_stack();
+  detail::check_stack(state);
   return state;
 }
 
-/// Gives the thread back the CallState that it has now, whatever Python code runs meanwhile.
-class CallStackScope {
+/// Surrounds Python code that runs in the middle of a call. Whatever that code does, the thread
+/// afterwards has this call stack's state and its context's guards. The thread holds the GIL.
+class PythonScope {
  public:
-  explicit CallStackScope(ThreadState& state);
-  CallStackScope(const CallStackScope&) = delete;
-  CallStackScope& operator=(const CallStackScope&) = delete;
-  ~CallStackScope();
-
- protected:
-  ThreadState& state_;
+  /// With `needs_stack` a call stack is opened even if there is no state to keep yet.
+  explicit PythonScope(ThreadState& state = detail::thread_state(), bool needs_stack = false);
+  PythonScope(const PythonScope&) = delete;
+  PythonScope& operator=(const PythonScope&) = delete;
+  ~PythonScope();
 
  private:
+  ThreadState& state_;
   const void* greenlet_ = nullptr;
   std::uint64_t serial_ = 0;  // of the call stack to come back to, or 0 for an empty state
   bool has_opened_ = false;
-};
-
-/// Surrounds Python code that C++ goes on after, and so reads the guards again too.
-struct PythonScope : CallStackScope {
-  PythonScope() : CallStackScope(detail::thread_state()) {}
-  ~PythonScope() {
-    park_if_abandoned();
-    state_.python = read_cell().guards;
-  }
 };
 
 void decref_last_in_call(PyObject* object) noexcept;

@@ -46,7 +46,7 @@ ContextCell& write_cell() {
   const CollectorPause pause;
   const Ref object = Ref::checked(cell_type->tp_alloc(cell_type, 0));
   auto& cell = *reinterpret_cast<ContextCell*>(object.get());
-  cell = {cell.ob_base, Py_XNewRef(old.entries), old.guards, old.call_stack,
+  cell = {cell.ob_base, Py_XNewRef(old.entries), old.guards, old.last_opened,
           &detail::thread_state()};
   Ref::checked(PyContextVar_Set(context_variable, object.get()));
   return cell;

@@ -11,12 +11,17 @@
 
 namespace fastdispatch::python {
 
+/// Says where and when a call stack opened.
+struct CallStackMark {
+  const PyObject* context = nullptr;
+  std::uint64_t serial = 0;
+};
+
 struct ContextCell {
   PyObject ob_base;
-  PyObject* entries;      // strong, or null; see guard_list.h
-  detail::Guards guards;  // what those add up to
-  // The last call stack that opened in this context, or in the one that it was copied from.
-  std::uint64_t call_stack;
+  PyObject* entries;                  // strong, or null; see guard_list.h
+  detail::Guards guards;              // what those add up to
+  CallStackMark last_opened;          // in this context, or in the one that it was copied from
   const detail::ThreadState* thread;  // that made the cell
 };
 

@@ -1,5 +1,6 @@
 """Who owns an op or a kernel, and where it was registered."""
 
+import sys
 from types import FrameType
 from typing import NamedTuple
 
@@ -15,6 +16,12 @@ class Origin(NamedTuple):
 def owner_name(module: object) -> str:
     """Return the name that a module owns things by, which is the same in a spawned worker."""
     return "__main__" if module == "__mp_main__" else str(module)
+
+
+def caller_frame() -> FrameType:
+    """Return the frame that called the caller, or its own if a thread or greenlet started there."""
+    frame = sys._getframe(1)
+    return frame.f_back or frame
 
 
 def origin_of(frame: FrameType) -> Origin:

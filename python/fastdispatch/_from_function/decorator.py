@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from typing import Any, ParamSpec, TypeVar, overload
 
 from .. import _core
-from .._base.origin import origin_of
+from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
 from .._base.registration_log import note
 from .._base.tags import Tag, tag_bits
@@ -61,7 +60,7 @@ def op(
         raise TypeError(f"fd.op takes a function, not {type(fn).__name__}{hint}")
     from .function_schema import FunctionSchema  # it imports inspect, which is slow
 
-    function = FunctionSchema(fn, name, sys._getframe(1))
+    function = FunctionSchema(fn, name, caller_frame())
     shape = Shape.of_signature(function.signature)
     made = _core.define_function(
         function.parse(dispatch_on, mutates),
@@ -81,6 +80,6 @@ def op(
         {key: value for key, value in own.items() if not hasattr(made, key)},
         __signature__=function.signature,
         _shape=shape,
-        _made_by=origin_of(sys._getframe(1)).module,
+        _made_by=origin_of(caller_frame()).module,
     )
     return made

@@ -30,18 +30,24 @@ class LazyKernel:
         self._label = f"{path!r}, {slot}"
         self._fit = fit
 
-    def load(self, may_import: bool) -> tuple[Callable[..., Any], Takes] | None:
-        """Return the function and what it takes. Reports may not import, and never get an error."""
-        if may_import:
-            return self._find(import_module)
+    def load(self) -> tuple[Callable[..., Any], Takes]:
+        """Import the function, and return it with what it takes."""
+        return self._find(import_module, getattr)
+
+    def peek(self) -> tuple[Callable[..., Any], Takes] | None:
+        """Return the same if that runs none of the module's code and works, and else ``None``."""
+        from inspect import getattr_static
+
         try:
-            return self._find(sys.modules.__getitem__)
+            return self._find(sys.modules.__getitem__, getattr_static)
         except (ImportError, _core.RegistrationError):
             return None
 
-    def _find(self, get_module: Callable[[str], object]) -> tuple[Callable[..., Any], Takes]:
+    def _find(
+        self, get_module: Callable[[str], object], get_attribute: Callable[[object, str], object]
+    ) -> tuple[Callable[..., Any], Takes]:
         try:
-            found = reduce(getattr, self._attributes, get_module(self._module))
+            found = reduce(get_attribute, self._attributes, get_module(self._module))
         except Exception as error:
             raise ImportError(
                 f"cannot import {self._label}: {type(error).__name__}: {error}", name=self._module
@@ -56,4 +62,7 @@ class LazyKernel:
             raise _core.RegistrationError(f"{self._label}, does not fit: {error}") from None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._find(import_module)[0](*args, **kwargs)
+        return self.load()[0](*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.__qualname__}>"

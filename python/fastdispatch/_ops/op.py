@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import (
@@ -19,7 +18,7 @@ from typing import (
 
 from .. import _core
 from .._base.keys import Key
-from .._base.origin import origin_of
+from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
 from .._base.registration_log import note
 from .kernel_signature import parameters_taken
@@ -115,7 +114,7 @@ class Op(_core.OpBase, Generic[P, R]):
         slot that another module holds. A ``"package.module:function"`` is imported on its first
         call.
         """
-        slot, origin = _slot(key), origin_of(sys._getframe(1))
+        slot, origin = _slot(key), origin_of(caller_frame())
         limit = None if backend is None else _core.key(backend)
 
         def add(function: Any) -> _core.KernelHandle:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, final, overload
 
 from .. import _core
 from .._base.keys import Key
-from .._base.origin import origin_of
+from .._base.origin import caller_frame, origin_of
 from .._base.registration_log import note
 from .kernel_signature import check_fallback
 from .lazy_kernel import LazyKernel
@@ -76,7 +75,7 @@ def fallback(
     the function; with ``fn`` it returns a `Registration`. A ``"package.module:function"`` is
     imported on its first call.
     """
-    found, origin = _core.key(key), origin_of(sys._getframe(1))
+    found, origin = _core.key(key), origin_of(caller_frame())
     if not isinstance(namespace, str | None):
         raise TypeError(f"namespace must be a str, not {type(namespace).__name__}")
     if namespace == "":

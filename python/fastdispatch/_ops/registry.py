@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, NoReturn
 
 from .. import _core
-from .._base.origin import is_in_function, origin_of
+from .._base.origin import caller_frame, is_in_function, origin_of
 from .._base.registration_log import note
 from .._base.tags import Tag, tag_bits
 from .op import Op
@@ -55,7 +54,7 @@ def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., A
 
     The op belongs to the calling module, which alone may define the name again.
     """
-    frame = sys._getframe(1)
+    frame = caller_frame()
     parsed = _core.parse_schema(schema)
     origin = origin_of(frame)
     made = _core.define(parsed, tag_bits(tags), origin, not is_in_function(frame))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, final
 
+from .._base.origin import caller_frame
 from .._ops.op import Op
 from .dot import notebook_view, to_dot
 from .printing import Printer
@@ -75,7 +75,7 @@ def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     """
     if not callable(fn):
         raise TypeError(f"trace takes a function, not {type(fn).__name__}")
-    caller = sys._getframe(1)
+    caller = caller_frame()
     here = ((caller.f_code, caller.f_lineno),)
     del caller
     return Graph(record(fn, args, here))

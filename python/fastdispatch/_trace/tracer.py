@@ -25,6 +25,7 @@ class Tracer(Mode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._is_running = True
+        self._is_in_call = False
         self._thread = threading.get_ident()
         self.failure: str | None = None  # the last error that a replay would not repeat
         # A write may change a shape, so each check belongs to a "moment": the time between two
@@ -78,6 +79,8 @@ class Tracer(Mode):
             return NotImplemented  # in a task or a captured state that outlived the trace
         if threading.get_ident() != self._thread:
             return NotImplemented  # another thread's calls have no order with the traced ones
+        if self._is_in_call:
+            return NotImplemented  # a kernel makes it, in a greenlet or context of its own
         guards = _core.guards_since(self._start)
         traced_args, traced_kwargs = map_call(self.value_of, op, args, kwargs)
         node = Node(
@@ -88,10 +91,13 @@ class Tracer(Mode):
             _frames=record_frames(self._outermost),
         )
         try:
+            self._is_in_call = True
             real = self.call(op, *map_call(self._real_of, op, args, kwargs))
         except Exception as error:
             self.failure = f"{type(error).__name__} from {op.name}"
             raise
+        finally:
+            self._is_in_call = False
         self.steps.append(node)
         effects = effects_of(op)
         if effects.written:

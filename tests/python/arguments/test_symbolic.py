@@ -166,6 +166,18 @@ def test_cpp_converts_a_value_as_python_does(cpp, echo, wanted, value):
     assert outcome(lambda: cpp.call_with_value(op.name, value)) == outcome(lambda: op(value))
 
 
+def test_a_cpp_thread_passes_a_symbol_on_without_the_gil(run_python, library_path):
+    source = """
+        fd.load_library(sys.argv[1])
+        print(fd.ops["cpp::forget_in_thread_holding_gil"](fd.SymInt()))
+    """
+    assert run_python(source, library_path("callers")) == "None"
+
+
+def test_a_float_with_index_counts_as_an_integer(echo):
+    assert echo("int")(type("Whole", (float,), {"__index__": lambda self: 3})(3.0)) == 3
+
+
 def test_annotations_declare_symbolic_parameters(namespace):
     @fd.op(name=f"{namespace}::sized")
     def sized(n: fd.SymInt, m: int | fd.SymInt, flag: fd.SymBool, sizes: list[fd.SymInt]):

@@ -258,6 +258,14 @@ def test_explain_knows_what_an_imported_string_kernel_lacks(define, import_sourc
     assert "lacks" not in op.explain(X)
 
 
+def test_explain_does_not_settle_which_function_a_string_names(op, import_source):
+    module = import_source("def f(x): return 'early'")
+    op.register("numpy", f"{module.__name__}:f")
+    op.explain(X)
+    module.f = lambda x: "final"
+    assert op(X) == "final"
+
+
 @pytest.mark.parametrize("resolve", [False, True])
 def test_a_string_kernel_keeps_its_place_and_can_be_removed(op, write_module, resolve):
     op.register("numpy", lambda x: "old")

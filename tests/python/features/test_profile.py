@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import os
+import pickle
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -420,3 +421,9 @@ def test_calls_that_greenlets_end_out_of_order_are_all_counted(define):
     rows = [p.ops[pause.name], *p.kernels]
     assert [row.calls for row in rows] == [3, 3]
     assert all(row.own >= 0 and row.total >= 0 for row in rows)
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_a_profile_does_not_pickle(protocol):
+    with pytest.raises(TypeError, match="cannot pickle"):
+        pickle.dumps(fd.profile(), protocol)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextvars
+import ctypes
+import functools
 import time
 
 import pytest
@@ -229,3 +231,45 @@ def test_guards_follow_a_context_that_is_copied_variable_by_variable(cpp, is_on,
     for token in tokens:
         token.var.reset(token)
     assert not is_on()
+
+
+def test_a_copy_is_inside_the_call_after_another_greenlet_used_the_context(handle, is_on, enabled):
+    def main():
+        shared = greenlet.getcurrent().gr_context
+        work = lambda: (pause(), contextvars.copy_context().run(is_on))[1]  # noqa: E731
+        return [each.switch() for each in [start(handle, work, context=shared) for _ in range(2)]]
+
+    assert contextvars.copy_context().run(main) == [False, False]
+
+
+def test_an_extension_that_does_not_sync_still_meets_the_modes(cpp, library_path, define, op):
+    number = define("number() -> int")
+    number.register("default", lambda: 1)
+    call = functools.partial(
+        ctypes.PyDLL(library_path("callers")).call_unsynced, number.name.encode()
+    )
+
+    class Adding(fd.Mode):
+        def dispatch(self, called, args, kwargs):
+            return called() + 100 if called is number else args[0]()
+
+    with Adding():
+        assert [call(), number(), call()] == [101] * 3
+        earlier = contextvars.copy_context()
+        assert op(lambda: earlier.run(call)) in {1, 101}  # its state is stale, but it returns
+
+
+def test_a_trace_leaves_out_what_a_kernel_calls_in_a_greenlet(op, is_on):
+    def kernel(x):
+        child = greenlet.greenlet(is_on)
+        child.gr_context = greenlet.getcurrent().gr_context
+        return child.switch()
+
+    op.register("default", kernel)
+    assert [node.op for node in fd.trace(op, 1).nodes] == [op]
+
+
+def test_a_greenlet_may_start_in_one_of_our_functions(namespace):
+    op = greenlet.greenlet(fd.define).switch(f"{namespace}::f(Tensor x) -> Tensor")
+    greenlet.greenlet(op.register).switch("default", lambda x: x)
+    assert len(greenlet.greenlet(fd.trace).switch(op, 1).nodes) == 1

@@ -113,6 +113,11 @@ fd::Tensor call_in_thread(const std::string& name, const fd::Tensor& x) {
   return std::async(std::launch::async, [&] { return call(name, x); }).get();
 }
 
+bool pass_on_in_thread(const fd::Op&, fd::Stack& stack) {
+  std::async(std::launch::async, [&] { fd::op("cpp::forget").call_boxed(stack); }).get();
+  return true;
+}
+
 // What C++ keeps between calls. The last are destroyed at exit, after Python has ended.
 std::optional<fd::Op> kept_op;
 fd::Tensor kept_tensor;
@@ -175,6 +180,11 @@ extern "C" __attribute__((visibility("default"))) bool is_included(const char* l
   return fd::local_keys().included.contains(layer);
 }
 
+/// The same, but it does not bring Python's state up to date.
+extern "C" __attribute__((visibility("default"))) std::int64_t call_unsynced(const char* name) {
+  return fd::op(name).typed<std::int64_t()>()();
+}
+
 FASTDISPATCH_LIBRARY(cpp, lib) {
   fd::layer("tests.cpp", 5);
   const fd::KernelOptions no_gil{.release_gil = true};
@@ -205,5 +215,7 @@ FASTDISPATCH_LIBRARY(cpp, lib) {
   add<&remove_op_in_thread>(lib, "remove_op_in_thread(str op) -> ()", no_gil);
   add<&remove_op_in_thread>(lib, "remove_op_in_thread_holding_gil(str op) -> ()");
   add<&add_fallback>(lib, "add_fallback(str namespace, str kind) -> ()");
+  add<&leave_nothing>(lib, "forget(SymInt n) -> ()");
+  add<&pass_on_in_thread>(lib, "forget_in_thread_holding_gil(SymInt n) -> ()");
   add<&take_count>(lib, "take_count() -> int");
 }

@@ -12,13 +12,18 @@ namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
 /// Throws RecursionError if calls are nested too deep.
 FASTDISPATCH_API HazardSlot* find_free_slot();
-/// Throws RecursionError if the thread's stack is nearly full.
-FASTDISPATCH_API void check_stack();
+FASTDISPATCH_API void check_stack_reserve();
 /// Pins the table of an op that changed while it was being pinned.
 FASTDISPATCH_API FASTDISPATCH_COLD const Table* pin_again(const OpHeader& op,
                                                           HazardSlot& slot) noexcept;
 /// Frees the replaced tables that no call holds.
 FASTDISPATCH_API FASTDISPATCH_COLD void reclaim_tables() noexcept;
+
+/// Throws RecursionError if the thread's stack is nearly full.
+FASTDISPATCH_INLINE void check_stack(const ThreadState& state) {
+  if (!state.room.holds_this_frame()) [[unlikely]]
+    check_stack_reserve();
+}
 
 /// Orders a store before a load. Where the system lets a writer fence every other thread, callers
 /// need only keep the compiler from swapping the two.
