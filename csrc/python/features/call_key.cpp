@@ -27,7 +27,8 @@ bool compares_as(PyObject* value, PyTypeObject& base) noexcept {
 Ref read_attribute(PyObject* array, PyObject* attribute) {
   Ref value = find_attribute(array, attribute);
   if (!value || PyCallable_Check(value.get()) == 0) return value;
-  return find_attribute(value.get(), interned<"__self__">()).get() == array ? call(value.get()) : value;
+  return find_attribute(value.get(), interned<"__self__">()).get() == array ? call(value.get())
+                                                                            : value;
 }
 
 /// Writes one argument's fields. Each value starts with its class, and its end can be told from
