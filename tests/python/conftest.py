@@ -33,6 +33,12 @@ def _no_guard_outlives_its_test():
 
 
 @pytest.fixture(scope="session")
+def many_nodes():
+    """A length of graph far past Python's recursion limit. ASan makes each one slow."""
+    return 10_000 if "asan" in os.environ.get("LD_PRELOAD", "") else 100_000
+
+
+@pytest.fixture(scope="session")
 def layers():
     """Layers are permanent and few, so tests share these. They are made out of dispatch order."""
     return types.SimpleNamespace(

@@ -309,8 +309,8 @@ def test_stack_traces_are_inherited_lazily_in_order_and_without_repeats(lib, mon
     assert "second = lib.sub" in second[0]
 
 
-def test_long_graphs_pass_and_are_freed_without_recursion(run_python):
-    printed = run_python("""
+def test_long_graphs_pass_and_are_freed_without_recursion(run_python, many_nodes):
+    printed = run_python(f"""
         import numpy as np
 
         @fd.op
@@ -323,7 +323,7 @@ def test_long_graphs_pass_and_are_freed_without_recursion(run_python):
 
         def chain(x):
             x = outer(x)  # so that every later node is made anew
-            for _ in range(100_000):
+            for _ in range({many_nodes}):
                 x = step(x)
             return x
 
@@ -331,4 +331,4 @@ def test_long_graphs_pass_and_are_freed_without_recursion(run_python):
         print(len(graph.nodes), graph(np.zeros(1))[0])
         del graph
     """)
-    assert printed == "100001 100001.0"
+    assert printed == f"{many_nodes + 1} {many_nodes + 1}.0"

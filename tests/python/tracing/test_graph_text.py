@@ -207,9 +207,9 @@ def test_a_notebook_gets_text_if_dot_is_missing_or_fails_or_hangs(script, tmp_pa
     assert graph._repr_mimebundle_() == {"text/plain": str(graph)}
 
 
-def test_a_huge_graph_prints_in_full_but_a_notebook_gets_only_its_start():
-    graph = chain(100_000)
-    assert str(graph).count("\n") == graph.to_dot().count(" -> ") == 100_001
+def test_a_huge_graph_prints_in_full_but_a_notebook_gets_only_its_start(many_nodes):
+    graph = chain(many_nodes)
+    assert str(graph).count("\n") == graph.to_dot().count(" -> ") == many_nodes + 1
     (text,) = graph._repr_mimebundle_().values()
     assert text.count("\n") == 1000
     assert text.endswith("print the graph to see the rest")
