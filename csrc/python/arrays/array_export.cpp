@@ -29,7 +29,7 @@ const Tensor& tensor_in(PyObject* self) noexcept {
 /// A DLPack tensor that keeps ours alive.
 template <class Managed>
 struct Lent : Managed {
-  explicit Lent(const Tensor& lent) : Managed{}, tensor(lent) {
+  explicit Lent(const Tensor& lent) : Managed(), tensor(lent) {
     this->dl_tensor = tensor.dl_tensor();
     this->deleter = [](Managed* self) {
       if (--static_cast<Lent*>(self)->owners == 0) delete static_cast<Lent*>(self);
