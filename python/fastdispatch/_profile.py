@@ -4,13 +4,11 @@ import json
 import operator
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self, final
+from typing import NamedTuple, final
 
 from . import _core
-from ._base.keys import Key, layer
 
 _EVENTS_AT_A_TIME = 4096
 _OUTCOMES = ("returned", "declined", "raised")
@@ -28,78 +26,18 @@ class Row(NamedTuple):
     own: float
 
 
-class _Layers:
-    """The profiler's layers are on, and have fallbacks, only while some profile is open."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self._users: set[_core.Recording] = set()
-        self._keys: tuple[Key, ...] = ()
-        self._fallbacks: tuple[_core.KernelHandle, ...] = ()
-
-    def acquire(self, user: _core.Recording) -> None:
-        with self.lock:
-            if not self._fallbacks:
-                top = layer("fastdispatch.profile", 2**31 - 1, reentrant=True)
-                bottom = layer("fastdispatch.profile_below", -(2**31), reentrant=True)
-                self._keys = bottom, top
-                self._fallbacks = _core.add_profile_fallbacks(top, bottom)
-            self._users.add(user)
-            for key in self._keys:
-                _core.enable(key)
-
-    def release(self, user: _core.Recording) -> None:
-        with self.lock:
-            self._users.discard(user)
-            if not self._users:
-                self._turn_off()
-
-    def reset_after_fork(self) -> None:
-        """The parent's profiles record nothing in the child, which may never leave their blocks."""
-        self.lock = threading.RLock()
-        self._users.clear()
-        self._turn_off()
-
-    def _turn_off(self) -> None:
-        fallbacks, self._fallbacks = self._fallbacks, ()
-        for key in reversed(self._keys):
-            _core.disable(key)
-        for fallback in fallbacks:
-            fallback.remove()
-
-
-_layers = _Layers()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_layers.reset_after_fork)
+    os.register_at_fork(after_in_child=_core.stop_profiles)
 
 
 @final
-class Profile:
+class Profile(_core.ScopeBase):
     """The calls that began and ended during its ``with`` block. ``print`` shows it as a table."""
 
     def __init__(self, max_events: int) -> None:
         self._recording = _core.Recording(max_events)
         self._max_events = max_events
-        self._was_entered = False
-        self._is_open = False
-
-    def __enter__(self) -> Self:
-        with _layers.lock:
-            if self._was_entered:
-                raise RuntimeError(
-                    "a profile can be entered only once: call fd.profile() for another"
-                )
-            _layers.acquire(self._recording)
-            self._was_entered = self._is_open = True
-            self._recording.open()
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if not self._is_open:
-            raise RuntimeError("this profile cannot be left: it is not open")
-        self._is_open = False
-        self._recording.close()
-        _layers.release(self._recording)
+        self._begin, self._end = self._recording.begin, self._recording.end
 
     @property
     def ops(self) -> dict[str, Row]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, final
+from typing import Any, NamedTuple, final
 
 from . import _core
 from ._base.keys import Key, KeySet
@@ -17,7 +17,7 @@ class LocalKeys(NamedTuple):
 
 
 @final
-class State:
+class State(_core.StateBase):
     """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
     __slots__ = ("_excluded", "_included", "_modes")
@@ -26,16 +26,6 @@ class State:
         self._modes = modes  # innermost first
         self._included = included
         self._excluded = excluded
-
-    def __enter__(self) -> Self:
-        _core.enter_state(self, (self._included,), (self._excluded,))
-        for mode in reversed(self._modes):
-            _core.enter_mode(mode)
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        for owner in (*self._modes, self):
-            _core.leave(owner)
 
     def __repr__(self) -> str:
         return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"

@@ -22,7 +22,7 @@ FASTDISPATCH_NOINLINE void enter_chain(const OpImpl& op, Stack& stack, Word keys
   const auto run = [&](const Step& step) {
     return run_boxed_step(op, step, stack, chain.backend());
   };
-  if (!run_chain(op, state, chain, chain.first(), run)) throw_no_kernel(op, chain, stack);
+  if (!run_chain(state, chain, chain.first(), run)) throw_no_kernel(op, chain, stack);
 }
 
 }  // namespace

@@ -67,8 +67,7 @@ class TypedOp<R(Declared...)> {
                                      detail::ThreadState& state, detail::Word open) const {
     const detail::Step* const step = shortcuts().to_layer(open);
     if (step == nullptr) return enter_chain(arguments..., keys, state);
-    FASTDISPATCH_ASSUME(step->gate != 0);
-    const detail::HandlerScope scope(state, *op_.inside_, *step);
+    const detail::HandlerScope scope(state, *step);
     detail::Result<R> result;
     call_typed(*step, result, arguments...);
     return result.take();
@@ -96,7 +95,7 @@ class TypedOp<R(Declared...)> {
     const auto takes = [&](const detail::Step& step) FASTDISPATCH_INLINE_LAMBDA {
       return run(step, chain.backend(), result, arguments...);
     };
-    if (detail::run_chain(*op_.inside_, state, chain, chain.first(), takes)) [[likely]]
+    if (detail::run_chain(state, chain, chain.first(), takes)) [[likely]]
       return result.take();
     Stack stack;
     (detail::push_argument(stack, arguments), ...);

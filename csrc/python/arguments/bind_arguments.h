@@ -74,7 +74,10 @@ class BoundArguments : public ArgumentVector {
       throw_misfit(given);
   }
 
-  /// The same, but it looks at no value.
+  /// For after try_bind has failed.
+  [[noreturn]] FASTDISPATCH_COLD void throw_misfit(const Given& given) const;
+
+  /// As `bind`, but it looks at no value.
   void bind_unconverted(const Given& given) {
     if (!fill<false>(given)) throw_misfit(given);
   }
@@ -97,7 +100,6 @@ class BoundArguments : public ArgumentVector {
     where_ = where;
     return false;
   }
-  [[noreturn]] FASTDISPATCH_COLD void throw_misfit(const Given& given) const;
 
   const OpObject& op_;
   Word keys_ = 0;

@@ -1,5 +1,7 @@
 #include "python/arguments/boxing.h"
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "core/base/text.h"
@@ -167,6 +169,27 @@ Ref unbox_list(const Value& list, const Array& array) {
   return Ref::checked(PySequence_List(items.get()));
 }
 
+bool is_same(const Value& a, const Value& b) {
+  using Kind = Value::Kind;
+  if (a.kind() != b.kind()) return false;
+  switch (a.kind()) {
+    case Kind::None: return true;
+    case Kind::Bool:
+    case Kind::Int: return a.to<std::int64_t>() == b.to<std::int64_t>();
+    case Kind::Float:
+    case Kind::Complex: {
+      using Bits = std::array<std::uint64_t, 2>;
+      return std::bit_cast<Bits>(a.to<std::complex<double>>()) ==
+             std::bit_cast<Bits>(b.to<std::complex<double>>());
+    }
+    case Kind::Tensor: return a.tensor().is(b.tensor());
+    case Kind::String: return a.string() == b.string();
+    case Kind::List: return std::ranges::equal(a.list(), b.list(), is_same);
+    case Kind::Object: break;
+  }
+  return &detail::object_of(a) == &detail::object_of(b);
+}
+
 Word backend_of(const Tensor& tensor) noexcept {
   return detail::impl_of(tensor)->keys & detail::kBackendMask;
 }
@@ -200,7 +223,7 @@ void read_arguments(const OpObject& op, const Stack& stack, Word backend,
 }
 
 void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyObject* out,
-                          Stack& stack) {
+                          Stack& stack, KeptResult* kept) {
   const std::vector<Argument>& returns = op.impl->schema.returns;
   // A tuple with keys of its own is an array.
   const bool is_several =
@@ -225,6 +248,18 @@ void replace_with_results(const OpObject& op, const detail::Kernel& kernel, PyOb
       return concat(op.impl->name, ": result ", i, " of ", describe_slot(kernel));
     }));
   }
+  if (kept == nullptr) return;
+  bool is_converted = false;
+  for (std::size_t i = 0; i < returns.size() && !op.parameters->is_unchecked; ++i) {
+    Word keys = 0;
+    is_converted = is_converted || convert(results[i], returns[i].type, keys).get() != results[i];
+  }
+  kept->values = stack;
+  kept->object = is_converted ? Ref() : Ref::share(out);
+}
+
+Ref kept_object(const KeptResult& kept, const Stack& stack) {
+  return kept.object && std::ranges::equal(kept.values, stack, is_same) ? kept.object : Ref();
 }
 
 Ref read_results(const Stack& stack, Word backend) {

@@ -52,36 +52,75 @@ PyObject* extra_kwargs(const BoundCall& call) {
   return PyDict_GET_SIZE(call.arguments[index]) != 0 ? call.arguments[index] : nullptr;
 }
 
-/// Passes the parameters that `keep` picks: by position up to the first gap, and then by keyword.
-template <class Keep>
-PyObject* call_keeping(PyObject* function, const BoundCall& call, const Keep& keep) {
-  const Parameters& parameters = *call.op.parameters;
-  const std::span<PyObject* const> extra = extra_args(call);
-  ArgumentVector values(parameters.count + extra.size());
-  ArgumentVector names(parameters.count);
-
-  std::size_t by_position = extra.empty() ? parameters.positional_only : parameters.positional;
-  while (extra.empty() && by_position != 0 && !keep(by_position - 1)) --by_position;
-  while (by_position != parameters.positional && keep(by_position)) ++by_position;
-  std::copy(extra.begin(), extra.end(), std::copy_n(call.arguments, by_position, values.data()));
-
-  const std::size_t positional = by_position + extra.size();
-  std::size_t named = 0;
-  for (std::size_t i = by_position; i < parameters.var_kwargs; ++i) {
-    if (i == parameters.var_args || !keep(i)) continue;
-    names[named] = parameters.list[i].name.get();
-    values[positional + named++] = call.arguments[i];
+/// Collects a vectorcall. It borrows the call's arguments.
+class Outgoing {
+ public:
+  /// Starts with so many parameters by position, or with all and then *args if that holds any.
+  Outgoing(const BoundCall& call, std::size_t by_position)
+      : call_(call),
+        extra_(extra_args(call)),
+        by_position_(extra_.empty() ? by_position : call.op.parameters->positional),
+        values_(call.op.parameters->count + extra_.size()),
+        names_(call.op.parameters->count) {
+    std::ranges::copy(extra_, std::copy_n(call.arguments, by_position_, values_.data()));
   }
-  const std::size_t count = positional | PY_VECTORCALL_ARGUMENTS_OFFSET;
-  if (PyObject* const more = extra_kwargs(call)) {
-    const Ref kwargs = Ref::checked(PyDict_New());
-    for (std::size_t k = 0; k < named; ++k)
-      check_status(PyDict_SetItem(kwargs.get(), names[k], values[positional + k]));
-    check_status(PyDict_Update(kwargs.get(), more));
-    return PyObject_VectorcallDict(function, values.data(), count, kwargs.get());
+
+  /// Passes that parameter by keyword, unless it is passed already.
+  void add_keyword(std::size_t index) {
+    PyObject* const name = call_.op.parameters->list[index].name.get();
+    if (index < by_position_ || std::count(names_.data(), names_.data() + named_, name) != 0)
+      return;
+    names_[named_] = name;
+    values_[positional() + named_++] = call_.arguments[index];
   }
-  const Ref keywords = named != 0 ? make_tuple({names.data(), named}) : Ref();
-  return PyObject_Vectorcall(function, values.data(), count, keywords.get());
+
+  /// Adds **kwargs, and puts the keywords of `order` first. Returns null if the function raised.
+  PyObject* call(PyObject* function, std::span<PyObject* const> order = {}) const {
+    const std::size_t count = positional() | PY_VECTORCALL_ARGUMENTS_OFFSET;
+    PyObject* const more = extra_kwargs(call_);
+    if (more == nullptr) {
+      const Ref keywords = named_ != 0 ? make_tuple({names_.data(), named_}) : Ref();
+      return PyObject_Vectorcall(function, values_.data(), count, keywords.get());
+    }
+    const Ref all = Ref::checked(PyDict_New());
+    for (std::size_t k = 0; k < named_; ++k)
+      check_status(PyDict_SetItem(all.get(), names_[k], values_[positional() + k]));
+    check_status(PyDict_Update(all.get(), more));
+    const Ref ordered = Ref::checked(PyDict_New());
+    for (PyObject* name : order) {
+      if (PyObject* const value = PyDict_GetItem(all.get(), name))
+        check_status(PyDict_SetItem(ordered.get(), name, value));
+    }
+    check_status(PyDict_Update(ordered.get(), all.get()));
+    return PyObject_VectorcallDict(function, values_.data(), count, ordered.get());
+  }
+
+ private:
+  std::size_t positional() const noexcept { return by_position_ + extra_.size(); }
+
+  const BoundCall& call_;
+  std::span<PyObject* const> extra_;
+  std::size_t by_position_;
+  ArgumentVector values_;
+  ArgumentVector names_;
+  std::size_t named_ = 0;
+};
+
+/// The number of parameters that go by position because a positional-only one is to be passed.
+template <class Passes>
+std::size_t through_positional_only(const Parameters& parameters, const Passes& passes) {
+  std::size_t count = parameters.positional_only;
+  while (count != 0 && !passes(count - 1)) --count;
+  return count;
+}
+
+/// Whether a body may be left to its own default. C++ hands a default list back as a tuple.
+bool is_unchanged(const BoundCall& call, std::size_t index) {
+  if (is_at_default(call, index)) return true;
+  const Parameter& parameter = call.op.parameters->list[index];
+  PyObject* const usual = parameter.default_value.get();
+  return parameter.takes == Parameter::Takes::OneClass && usual != nullptr && PyList_Check(usual) &&
+         is_equal_immutable(call.arguments[index], snapshot(usual).get());
 }
 
 Ref canonical_args(const BoundCall& call) {
@@ -142,26 +181,33 @@ PyObject* call_canonical(PyObject* function, const BoundCall& call,
   if (takes.empty() && !parameters.is_variadic)
     return PyObject_Vectorcall(function, call.arguments, parameters.positional,
                                parameters.keywords.get());
-  return call_keeping(function, call, [&](std::size_t i) { return takes.empty() || takes[i]; });
+  const auto is_taken = [&](std::size_t i) { return takes.empty() || takes[i]; };
+  std::size_t by_position = through_positional_only(parameters, is_taken);
+  while (by_position != parameters.positional && is_taken(by_position)) ++by_position;
+  Outgoing outgoing(call, by_position);
+  for (std::size_t i = by_position; i < parameters.var_kwargs; ++i) {
+    if (i != parameters.var_args && is_taken(i)) outgoing.add_keyword(i);
+  }
+  return outgoing.call(function);
 }
 
 PyObject* call_body(PyObject* body, const BoundCall& call) {
-  if (call.given == nullptr)
-    return call_keeping(body, call, [&](std::size_t i) { return !is_at_default(call, i); });
   const Parameters& parameters = *call.op.parameters;
-  const Given& given = *call.given;
-  const std::size_t positional = given.positional();
-  const std::span<PyObject* const> names = given.names();
-  ArgumentVector values(positional + names.size());
-  for (std::size_t i = 0; i < positional; ++i)
-    values[i] = i < parameters.positional ? call.arguments[i] : given.values[i];
-  for (std::size_t k = 0; k < names.size(); ++k) {
-    const std::size_t index = parameters.at_keyword(names[k]);
-    values[positional + k] =
-        index != parameters.var_kwargs ? call.arguments[index] : given.values[positional + k];
+  const Form form = call.form.value_or(Form{parameters.required_positional});
+  const auto is_changed = [&](std::size_t i) { return !is_unchanged(call, i); };
+  const std::size_t by_position = std::max(std::min(form.positional, parameters.positional),
+                                           through_positional_only(parameters, is_changed));
+  Outgoing outgoing(call, by_position);
+  const auto keywords =
+      form.keywords != nullptr ? items_of(form.keywords) : std::span<PyObject* const>();
+  for (PyObject* name : keywords) {
+    if (const std::size_t index = parameters.at_keyword(name); index != parameters.var_kwargs)
+      outgoing.add_keyword(index);
   }
-  return PyObject_Vectorcall(body, values.data(), positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
-                             given.keywords);
+  for (std::size_t i = by_position; i < parameters.var_kwargs; ++i) {
+    if (i != parameters.var_args && is_changed(i)) outgoing.add_keyword(i);
+  }
+  return outgoing.call(body, keywords);
 }
 
 }  // namespace fastdispatch::python

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "python/arguments/bind_arguments.h"
+#include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 
@@ -12,7 +13,7 @@ struct BoundCall {
   OpObject& op;
   PyObject* const* arguments;  // one for each parameter
   Word keys = 0;
-  const Given* given = nullptr;  // null if it came from C++, or a handler passed it on
+  std::optional<Form> form = {};  // there is none if C++ made the call
 };
 
 /// Whether the argument is the default itself or an equal immutable value. For *args and **kwargs,
@@ -40,8 +41,8 @@ PyObject* call_handler(PyObject* handler, PyObject* method, const BoundCall& cal
 /// Passes the canonical form, less the parameters that `takes` denies. Empty, it denies none.
 PyObject* call_canonical(PyObject* function, const BoundCall& call, const std::vector<bool>& takes);
 
-/// Passes what the caller gave, as it was given but converted. If that is not known, passes the
-/// arguments that are not at their defaults.
+/// Passes the arguments in the call's form, and by keyword any others that are not at their
+/// defaults. With no form, only the required ones go by position.
 PyObject* call_body(PyObject* body, const BoundCall& call);
 
 }  // namespace fastdispatch::python

@@ -86,12 +86,14 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
   positional = first_keyword;
   if (function != nullptr) {
     from_function = true;
+    is_unchecked = function->is_unchecked;
     is_variadic = function->has_var_args || function->has_var_kwargs;
     positional_only = function->positional_only;
     if (function->has_var_args) var_args = --positional;
     if (function->has_var_kwargs) --var_kwargs;
     for (std::size_t i = 0; i < count; ++i) {
       const Ref& value = list[i].default_value = function->defaults[i];
+      if (i < positional && !value) ++required_positional;
       body_has_defaults = body_has_defaults || value;
       list[i].default_has_keys = value && value.get() != Py_None && detail::has_keys(*list[i].type);
     }

@@ -37,6 +37,7 @@ struct FunctionShape {
   std::size_t positional_only;
   bool has_var_args;    // the schema's last positional parameter
   bool has_var_kwargs;  // its last keyword-only one
+  bool is_unchecked;    // it was given dispatch_on
 };
 
 /// A return that shares an alias set with an argument.
@@ -85,7 +86,9 @@ struct Parameters {
   bool is_variadic = false;
   bool writes = false;
   bool from_function = false;  // then the schema says nothing of aliasing
+  bool is_unchecked = false;   // then its callers must not be able to tell it from its body
   bool body_has_defaults = false;
+  std::size_t required_positional = 0;  // of a body
   std::vector<AliasedReturn> aliased_returns;
   Ref keywords;  // a tuple of the keyword-only names, or null
 };

@@ -3,7 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include "python/runtime/key_objects.h"
+#include "python/arguments/kernel_arguments.h"
 
 namespace fastdispatch::python {
 
@@ -13,6 +13,7 @@ namespace py = pybind11;
 void add_guards(PyObject* module);
 void add_op_index(PyObject* module);
 void add_op_types(PyObject* module);
+void add_scopes(PyObject* module);
 
 // pybind11 binds the rest.
 void bind_keys(py::module_& module);
@@ -20,6 +21,12 @@ void bind_profile(py::module_& module);
 void bind_registry(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_schema(py::module_& module);
+
+/// The __exit__ of a guard or a mode.
+PyObject* leave_owner(PyObject* self, PyObject* const*, Py_ssize_t) noexcept;
+
+/// Takes what current_form gave. The result borrows from it.
+Form form_from_python(const OpObject& op, PyObject* form);
 
 inline py::object to_pybind(Ref object) {
   return py::reinterpret_steal<py::object>(object.release());

@@ -5,14 +5,13 @@
 #include "python/arrays/class_traits.h"
 #include "python/bindings/bindings.h"
 #include "python/features/profile_layers.h"
-#include "python/features/profile_record.h"
 #include "python/features/replay.h"
 #include "python/runtime/definitions.h"
 
 namespace fastdispatch::python {
 namespace {
 
-py::list list_rows(const Recording& recording) {
+py::list list_rows(const Profile& recording) {
   py::list rows;
   for (const ProfileRow& row : recording.rows()) {
     rows.append(py::make_tuple(to_pybind(make_text(row.op)), to_pybind(make_text(row.kernel)),
@@ -22,7 +21,7 @@ py::list list_rows(const Recording& recording) {
   return rows;
 }
 
-py::list list_events(const Recording& recording, std::size_t first, std::uint32_t count) {
+py::list list_events(const Profile& recording, std::size_t first, std::uint32_t count) {
   py::list events;
   for (const ProfileEvent& event : recording.events(first, count)) {
     events.append(py::make_tuple(event.start, event.duration, event.thread, event.row,
@@ -41,16 +40,14 @@ PyObject* require_array(PyObject*, PyObject* const* given, Py_ssize_t count) noe
 }  // namespace
 
 void bind_profile(py::module_& module) {
-  local_class<Recording>(module, "Recording")
+  local_class<Profile>(module, "Recording")
       .def(py::init<std::size_t>())
-      .def("open", &Recording::open)
-      .def("close", &Recording::close)
+      .def("begin", &Profile::begin)
+      .def("end", &Profile::end)
       .def("rows", list_rows)
       .def("events", list_events)
-      .def("dropped_events", &Recording::dropped_events);
-  module.def("add_profile_fallbacks", [](py::handle top, py::handle bottom) {
-    return add_profile_fallbacks(key_of(top), key_of(bottom));
-  });
+      .def("dropped_events", [](const Profile& self) { return self.dropped_events(); });
+  module.def("stop_profiles", &Profile::stop_all);
 }
 
 void bind_replay(py::module_& module) {

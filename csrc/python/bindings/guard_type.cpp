@@ -47,9 +47,38 @@ PyObject* enter_guard(PyObject* self, PyObject*) noexcept {
   });
 }
 
-PyObject* leave_guard(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+/// Holds a guard while a generator runs, and only then. The guards that the generator itself
+/// entered leave and return with it, in their order.
+struct Resumable {
+  PyObject ob_base;
+  PyObject* guard;      // a copy, so that no other entry has this owner
+  PyObject* suspended;  // null before the first run
+};
+
+constinit PyTypeObject* resumable_type = nullptr;
+
+PyObject* resumable(PyObject*, PyObject* guard) noexcept {
   return entry_point([&] {
-    leave(self);
+    if (!Py_IS_TYPE(guard, guard_type)) throw TypeError("resumable takes a guard");
+    Ref object = Ref::checked(resumable_type->tp_alloc(resumable_type, 0));
+    reinterpret_cast<Resumable*>(object.get())->guard = make_guard(effect_of(guard)).release();
+    return object;
+  });
+}
+
+PyObject* enter_resumable(PyObject* self, PyObject*) noexcept {
+  return entry_point([&] {
+    auto& held = *reinterpret_cast<Resumable*>(self);
+    const Ref suspended = Ref::steal(std::exchange(held.suspended, nullptr));
+    suspended ? resume(suspended.get()) : enter(held.guard, effect_of(held.guard));
+    return none();
+  });
+}
+
+PyObject* leave_resumable(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+  return entry_point([&] {
+    auto& held = *reinterpret_cast<Resumable*>(self);
+    Ref::steal(std::exchange(held.suspended, suspend(held.guard).release()));
     return none();
   });
 }
@@ -73,11 +102,12 @@ PyObject* repr_guard(PyObject* self) noexcept {
 }  // namespace
 
 void add_guards(PyObject* module) {
-  PyMethodDef* const methods = table_of({method("__enter__", enter_guard, METH_NOARGS),
-                                         method("__exit__", leave_guard, METH_FASTCALL)});
-  guard_type = add_type<GuardObject>(
-      module, "fastdispatch._core.Guard", kFinalType,
-      {{Py_tp_methods, methods}, slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard)});
+  guard_type = add_type<GuardObject>(module, "fastdispatch._core.Guard", kFinalType,
+                                     {with_methods(enter_guard, leave_owner),
+                                      slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard)});
+  resumable_type = add_holder_type<Resumable, &Resumable::guard, &Resumable::suspended>(
+      module, "fastdispatch._core.Resumable", {with_methods(enter_resumable, leave_resumable)});
+  add_function(module, method("resumable", resumable, METH_O));
   add_function(
       module,
       method(

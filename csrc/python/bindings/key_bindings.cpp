@@ -96,21 +96,12 @@ void bind_state(py::module_& module) {
     const LocalKeys keys = local_keys();
     return py::make_tuple(wrap(keys.included), wrap(keys.excluded), wrap(detail::key_set_of(off)));
   });
-  module.def("enter_state",
-             [](py::handle owner, const py::tuple& included, const py::tuple& excluded) {
-               enter(owner.ptr(), {detail::word_of(join(included)),
-                                   detail::word_of(join(excluded)) & detail::kLayerMask, true});
-             });
-  module.def("enter_mode",
-             [](py::handle mode) { enter(mode.ptr(), {.included = detail::kModes}); });
   module.def("active_modes", [] {
     const std::vector<Ref> modes = active_modes();
     return to_pybind(build_tuple(modes.size(), [&](std::size_t i) { return modes[i]; }));
   });
   module.def("mark", [](py::handle owner) { enter(owner.ptr(), {}); });
   module.def("leave", [](py::handle owner) { leave(owner.ptr()); });
-  module.def("suspend", [](py::handle owner) { return to_pybind(suspend(owner.ptr())); });
-  module.def("resume", [](const py::tuple& suspended) { resume(suspended.ptr()); });
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ void initialise(py::module_& module) {
   add_errors(module);
   for (const auto add :
        {add_word_types, add_op_types, add_op_index, add_overloads, add_context_cell, add_entry_type,
-        add_guards, add_explain, add_export_type, add_aliasing, add_call_keys})
+        add_guards, add_scopes, add_explain, add_export_type, add_aliasing, add_call_keys})
     add(module.ptr());
   bind_schema(module);
   bind_keys(module);

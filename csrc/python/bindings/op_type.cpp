@@ -12,7 +12,7 @@
 namespace fastdispatch::python {
 namespace {
 
-constinit PyTypeObject* below_type = nullptr;
+constinit PyTypeObject* entrance_type = nullptr;
 
 bool is_sole_holder(PyObject* self) noexcept {
   const OpImpl* const impl = as_op(self).impl;
@@ -53,28 +53,67 @@ PyObject* bind_as_method(PyObject* self, PyObject* instance, PyObject*) noexcept
   return instance == nullptr ? Py_NewRef(self) : PyMethod_New(self, instance);
 }
 
+Ref make_entrance(OpObject& op, unsigned start, const Form& form) {
+  Ref object = Ref::checked(entrance_type->tp_alloc(entrance_type, 0));
+  auto& made = *reinterpret_cast<Entrance*>(object.get());
+  Py_INCREF(as_object(&op));
+  made = {made.ob_base, choose_entrance_vectorcall(*op.parameters),
+          &op,          start,
+          form,         Py_XNewRef(form.keywords)};
+  return object;
+}
+
 PyObject* below(PyObject* self, PyObject* layer) noexcept {
   return entry_point([&] {
     const Key key = key_from_python(layer);
     if (!key.is_layer()) detail::throw_not_a_layer(detail::word_of(key), "below");
-    Ref object = Ref::checked(below_type->tp_alloc(below_type, 0));
-    auto& made = *reinterpret_cast<BelowObject*>(object.get());
-    made.vectorcall = choose_below_vectorcall(*as_op(self).parameters);
-    made.op = &as_op(Py_NewRef(self));
-    made.start = static_cast<unsigned>(std::countr_zero(detail::word_of(key)));
-    return object;
+    return make_entrance(as_op(self), static_cast<unsigned>(std::countr_zero(detail::word_of(key))),
+                         {});
   });
 }
 
-PyObject* repr_below(PyObject* self) noexcept {
-  const auto& object = *reinterpret_cast<BelowObject*>(self);
-  const auto layer = detail::Access::make<Key>(Word{1} << object.start);
+PyObject* repr_entrance(PyObject* self) noexcept {
+  const auto& via = *reinterpret_cast<Entrance*>(self);
   return entry_point([&] {
-    return make_text(detail::concat("<op ", object.op->impl->name, " below ", layer.name(), ">"));
+    if (via.start == 0) return make_text(detail::concat("<op ", via.op->impl->name, " in a form>"));
+    const auto layer = detail::Access::make<Key>(Word{1} << via.start);
+    return make_text(detail::concat("<op ", via.op->impl->name, " below ", layer.name(), ">"));
+  });
+}
+
+/// None stands for the commonest form, which is also that of a call from C++.
+PyObject* current_form(PyObject*, PyObject* object) noexcept {
+  return entry_point([&] {
+    const OpObject& op = op_from_python(object);
+    const std::optional<Form> form = handled_call(op, synced_state()).value_or(HandledCall()).form;
+    if (!form) return none();
+    const std::size_t positional = std::min(form->positional, op.parameters->positional);
+    if (positional == op.parameters->required_positional && form->keywords == nullptr)
+      return none();
+    const Ref keywords = form->keywords != nullptr ? Ref::share(form->keywords) : make_tuple({});
+    return Ref::checked(Py_BuildValue("nO", static_cast<Py_ssize_t>(positional), keywords.get()));
+  });
+}
+
+PyObject* in_form(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
+  return entry_point([&] {
+    if (count != 2) throw TypeError("in_form takes an op and a form");
+    OpObject& op = op_from_python(given[0]);
+    const bool is_canonical = given[1] == Py_None && !op.parameters->body_has_defaults;
+    return is_canonical ? Ref::share(given[0])
+                        : make_entrance(op, 0, form_from_python(op, given[1]));
   });
 }
 
 }  // namespace
+
+Form form_from_python(const OpObject& op, PyObject* form) {
+  if (form == Py_None) return {op.parameters->required_positional};
+  Py_ssize_t positional = 0;
+  PyObject* keywords = nullptr;
+  if (PyArg_Parse(form, "(nO!)", &positional, &PyTuple_Type, &keywords) == 0) throw_python_error();
+  return {static_cast<std::size_t>(positional), keywords};
+}
 
 void add_op_types(PyObject* module) {
   constexpr unsigned kFlags = kFinalType | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL;
@@ -110,8 +149,10 @@ void add_op_types(PyObject* module) {
                       slot(Py_tp_traverse, traverse_op),
                       slot(Py_tp_clear, clear_op),
                       slot(Py_tp_dealloc, deallocate_op)});
-  below_type = add_holder_type<BelowObject, &BelowObject::op>(module, "fastdispatch._core.Below",
-                                                              {slot(Py_tp_repr, repr_below)});
+  entrance_type = add_holder_type<Entrance, &Entrance::op, &Entrance::held>(
+      module, "fastdispatch._core.Entrance", {slot(Py_tp_repr, repr_entrance)});
+  add_function(module, method("current_form", current_form, METH_O));
+  add_function(module, method("in_form", in_form, METH_FASTCALL));
 }
 
 }  // namespace fastdispatch::python

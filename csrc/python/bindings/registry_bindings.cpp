@@ -76,9 +76,9 @@ py::object define(const Schema& schema, Word tag_bits, const Origin& origin, boo
 
 py::object define_function(Schema schema, Word tag_bits, const Origin& origin, bool takes_over,
                            py::handle body, const py::dict& defaults, std::size_t positional_only,
-                           bool var_args, bool var_kwargs) {
+                           bool var_args, bool var_kwargs, bool is_unchecked) {
   FunctionShape shape{std::vector<Ref>(schema.arguments.size()), positional_only, var_args,
-                      var_kwargs};
+                      var_kwargs, is_unchecked};
   for (const auto& [index, value] : defaults) {
     Argument& argument = schema.arguments.at(index.cast<std::size_t>());
     argument.default_value = box_default(value.ptr(), argument.type);
@@ -96,8 +96,8 @@ py::object define_function(Schema schema, Word tag_bits, const Origin& origin, b
   return commit(definition);
 }
 
-Registration register_kernel(py::handle op, py::handle key, py::handle backend, py::handle function,
-                             bool may_override, const Origin& origin, py::handle takes) {
+Registration register_kernel(py::handle op, py::handle key, py::handle backend, bool may_override,
+                             const Origin& origin, py::handle function, py::handle takes) {
   OpImpl& impl = impl_of(op);
   const auto kernel =
       make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin, takes.ptr());
@@ -106,16 +106,16 @@ Registration register_kernel(py::handle op, py::handle key, py::handle backend, 
   return detail::add({kernel, OpPtr::share(&impl)});
 }
 
-Registration register_fallback(const py::str& name_space, py::handle key, py::handle function,
-                               bool may_override, const Origin& origin, py::handle takes) {
+Registration register_fallback(const py::str& name_space, py::handle key, bool may_override,
+                               const Origin& origin, py::handle function, py::handle takes) {
   const auto kernel =
       make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin, takes.ptr());
   kernel->target = utf8_of(name_space.ptr());
   return detail::add({kernel});
 }
 
-/// Binds a call, and runs one kernel on it as if a handler had passed it on.
-py::object run_alone(py::handle op, const Kernel& kernel, const py::args& args,
+/// Binds a call, and runs one kernel on it and nothing else.
+py::object run_alone(py::handle op, const Kernel& kernel, py::handle form, const py::args& args,
                      const py::kwargs& kwargs) {
   OpObject& target = op_from_python(op.ptr());
   const py::tuple values = args + py::tuple(kwargs.attr("values")());
@@ -125,8 +125,9 @@ py::object run_alone(py::handle op, const Kernel& kernel, const py::args& args,
   ThreadState& state = state_for_call();
   const detail::Step step = kernel.is_python ? detail::Step{.kernel = &kernel}
                                              : detail::make_step(kernel, target.impl->signature);
-  return to_pybind(Ref::checked(
-      run_step(step, {target, bound.data()}, detail::call_backend(bound.keys(), state), state)));
+  return to_pybind(
+      Ref::checked(run_step(step, {target, bound.data(), 0, form_from_python(target, form.ptr())},
+                            detail::call_backend(bound.keys(), state), state)));
 }
 
 std::shared_ptr<Kernel> newest_kernel(py::handle op, Word key) {
@@ -142,15 +143,17 @@ py::object kernel_at(py::handle op, py::handle key) {
   if (!kernel) return py::none();
   if (kernel->is_python) return to_pybind(Ref::share(as_python(*kernel)->registered.get()));
   const auto run = [kernel](py::handle self, const py::args& args, const py::kwargs& kwargs) {
-    return run_alone(self, *kernel, args, kwargs);
+    return run_alone(self, *kernel, py::none(), args, kwargs);
   };
   return to_pybind(
       Ref::checked(PyMethod_New(py::cpp_function(run, py::name("cpp_kernel")).ptr(), op.ptr())));
 }
 
-py::object call_default_kernel(py::handle op, const py::args& args, const py::kwargs& kwargs) {
+py::object call_default_kernel(py::handle op, py::handle form, const py::args& args,
+                               const py::kwargs& kwargs) {
   const std::shared_ptr<Kernel> kernel = newest_kernel(op, 0);
-  return kernel ? run_alone(op, *kernel, args, kwargs) : to_pybind(Ref::share(Py_NotImplemented));
+  return kernel ? run_alone(op, *kernel, form, args, kwargs)
+                : to_pybind(Ref::share(Py_NotImplemented));
 }
 
 /// For each argument of such a call, the index of its parameter.

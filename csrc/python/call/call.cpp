@@ -1,10 +1,13 @@
 #include "python/call/call.h"
 
+#include <algorithm>
 #include <array>
 
+#include "core/registry/registry.h"
 #include "fastdispatch/detail/pin.h"
 #include "python/call/call_report.h"
 #include "python/call/cpp_step.h"
+#include "python/call/modes_and_wrappers.h"
 #include "python/call/python_kernel.h"
 #include "python/runtime/deferred_count.h"
 
@@ -22,16 +25,40 @@ FASTDISPATCH_INLINE PyObject* call_kernel(void* kernel, const Given& arguments) 
                                  arguments.keywords);
 }
 
-/// Where a call comes into the chain. It fits in a register.
-struct Entrance {
-  /// A handler may also pass a call on by calling the op again, since it is off meanwhile.
-  bool is_passed_on(const OpObject& op, const ThreadState& state) const noexcept {
-    return caller == Caller::Handler || state.handlers.op == op.impl;
+/// Says which call the steps that run meanwhile are a part of, if any.
+class HandledScope {
+ public:
+  HandledScope(CallStack* stack, const HandledCall& call) noexcept
+      : stack_(stack != nullptr && (call.op != nullptr || stack->handled.op != nullptr) ? stack
+                                                                                        : nullptr) {
+    if (stack_ != nullptr) outer_ = std::exchange(stack_->handled, call);
+  }
+  HandledScope(const HandledScope&) = delete;
+  HandledScope& operator=(const HandledScope&) = delete;
+  ~HandledScope() {
+    if (stack_ != nullptr) stack_->handled = outer_;
   }
 
-  unsigned start;  // 0, or the bit of the layer that it enters after
-  Caller caller;
+ private:
+  CallStack* stack_;
+  HandledCall outer_;
 };
+
+/// The form in which the body is to get a call. `via` is null for a call of the op itself.
+std::optional<Form> form_of(const OpObject& op, const Entrance* via, const Given& given,
+                            const ThreadState& state) noexcept {
+  if (via != nullptr && via->start == 0) return via->form;
+  if (const std::optional<HandledCall> handled = handled_call(op, state)) return handled->form;
+  // A handler in another thread may pass a call on by `below`. It gives the canonical form, which
+  // tells nothing of the caller's.
+  const Parameters& parameters = *op.parameters;
+  const bool may_be_passed_on =
+      via != nullptr && given.positional() >= parameters.positional &&
+      given.names().size() >= parameters.var_kwargs - parameters.first_keyword;
+  return may_be_passed_on ? std::nullopt : std::optional(Form{given.positional(), given.keywords});
+}
+
+unsigned start_of(const Entrance* via) noexcept { return via != nullptr ? via->start : 0; }
 
 /// Bound arguments, and the two vectorcalls that a kernel may get with no more work.
 struct Ready {
@@ -43,38 +70,51 @@ struct Ready {
 };
 
 FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, OpObject& op,
-                                         Entrance entrance, ThreadState& state, Word keys,
+                                         const Entrance* via, ThreadState& state, Word keys,
                                          PyObject* const* arguments, const Given given) {
-  const BoundCall call{op, arguments, keys, entrance.is_passed_on(op, state) ? nullptr : &given};
+  const BoundCall call{
+      op, arguments, keys,
+      op.parameters->from_function ? form_of(op, via, given, state) : std::nullopt};
   PyObject* out = nullptr;
   const auto takes = [&](const Step& each) {
     out = run_step(each, call, chain.backend(), state);
     return !has_declined(out);
   };
-  if (!detail::run_chain(*op.impl, state, chain, step, takes)) throw_no_kernel(call, chain);
+  if (!detail::run_chain(state, chain, step, takes)) throw_no_kernel(call, chain);
   return out;
+}
+
+FASTDISPATCH_NOINLINE PyObject* run_all(OpObject& op, const Entrance* via, ThreadState& state,
+                                        Word keys, PyObject* const* arguments, const Given given) {
+  detail::check_stack(state);
+  const Pin pin(*op.impl, state);
+  const Chain chain(pin.table(), keys, state, start_of(via));
+  return run_from(chain.first(), chain, op, via, state, keys, arguments, given);
 }
 
 FASTDISPATCH_NOINLINE void sync_after_decline() { synced_state(); }
 
 /// Most calls meet no handler, and their first step takes their arguments as they are. That step is
 /// tried here, with no scope around it; run_from does all the rest.
-FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Ready& ready) {
+FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, const Entrance* via, const Ready& ready) {
   PyObject* const* const arguments = ready.canonical.values;
-  ThreadState& state = state_for_call();
+  ThreadState& state = detail::thread_state();
+  if (sync(state)) [[unlikely]]
+    return run_all(op, via, state, ready.keys, arguments, ready.given);
+  detail::check_stack(state);
   const Pin pin(*op.impl, state);
   const auto go_on = [&](const Step* step, const Chain chain) FASTDISPATCH_INLINE_LAMBDA {
-    return run_from(step, chain, op, entrance, state, ready.keys, arguments, ready.given);
+    return run_from(step, chain, op, via, state, ready.keys, arguments, ready.given);
   };
-  const Step* const step = Chain::plain_first(pin.table(), ready.keys, state, entrance.start);
+  const Step* const step = Chain::plain_first(pin.table(), ready.keys, state, start_of(via));
   if (step == nullptr) [[unlikely]] {
-    const Chain chain(pin.table(), ready.keys, state, entrance.start);
+    const Chain chain(pin.table(), ready.keys, state, start_of(via));
     return go_on(chain.first(), chain);
   }
   PyObject* out = nullptr;
   if (step->python != nullptr && ready.is_canonical) [[likely]] {
     out = call_kernel(step->python, ready.canonical);
-  } else if (step->body != nullptr && ready.is_unconverted && !entrance.is_passed_on(op, state)) {
+  } else if (step->body != nullptr && ready.is_unconverted && via == nullptr) {
     out = call_kernel(step->body, ready.given);
   } else if (step->typed != nullptr) {
     out = run_cpp_step(op, *step, arguments, ready.keys).release();
@@ -87,32 +127,44 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, Entrance entrance, const Re
   return go_on(step->next, Chain(pin.table(), ready.keys));
 }
 
-FASTDISPATCH_INLINE PyObject* dispatch_bound(OpObject& op, Entrance entrance,
+FASTDISPATCH_INLINE PyObject* dispatch_bound(OpObject& op, const Entrance* via,
                                              const BoundArguments& bound, const Given& given) {
   const Parameters& parameters = *op.parameters;
   const Given canonical{bound.data(), parameters.positional | PY_VECTORCALL_ARGUMENTS_OFFSET,
                         parameters.keywords.get()};
-  return dispatch(op, entrance,
+  return dispatch(op, via,
                   {bound.keys(), canonical, !parameters.is_variadic, given, !bound.owns_any()});
 }
 
 /// What a vectorcall's `self` stands for.
 template <class Self>
-FASTDISPATCH_INLINE std::pair<OpObject&, Entrance> target_of(PyObject* self) noexcept {
-  if constexpr (std::is_same_v<Self, OpObject>) return {as_op(self), {0, Caller::User}};
-  const auto& below = *reinterpret_cast<BelowObject*>(self);
-  return {*below.op, {below.start, Caller::Handler}};
+FASTDISPATCH_INLINE std::pair<OpObject&, const Entrance*> target_of(PyObject* self) noexcept {
+  if constexpr (std::is_same_v<Self, OpObject>) return {as_op(self), nullptr};
+  const auto* const via = reinterpret_cast<Entrance*>(self);
+  FASTDISPATCH_ASSUME(via != nullptr);
+  return {*via->op, via};
+}
+
+FASTDISPATCH_NOINLINE FASTDISPATCH_COLD PyObject* call_misfit(OpObject& op,
+                                                              const BoundArguments& bound,
+                                                              const Given& given) {
+  const Ref body = body_for_misfits(op);
+  if (!body) bound.throw_misfit(given);
+  const PythonScope scope(state_for_call());
+  const HandledScope handled(scope.stack(), {});
+  return call_kernel(body.get(), given);
 }
 
 template <class Self>
 FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
                                               std::size_t count, PyObject* keywords) noexcept {
   return entry_point([&] {
-    const auto [op, entrance] = target_of<Self>(self);
+    const auto [op, via] = target_of<Self>(self);
     const Given given{values, count, keywords};
     BoundArguments bound(op);
-    bound.bind(given);
-    return Ref::steal(dispatch_bound(op, entrance, bound, given));
+    if (!bound.try_bind(given)) [[unlikely]]
+      return Ref::steal(call_misfit(op, bound, given));
+    return Ref::steal(dispatch_bound(op, via, bound, given));
   });
 }
 
@@ -121,7 +173,7 @@ FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* v
 template <class Self, std::size_t kCount>
 PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t count,
                           PyObject* keywords) noexcept {
-  const auto [op, entrance] = target_of<Self>(self);
+  const auto [op, via] = target_of<Self>(self);
   Word keys = 0;
   const bool is_canonical =
       keywords == nullptr && PyVectorcall_NARGS(count) == kCount &&
@@ -130,7 +182,7 @@ PyObject* call_positional(PyObject* self, PyObject* const* values, std::size_t c
     return bind_and_call<Self>(self, values, count, keywords);
   try {
     const Given given{values, count, nullptr};
-    return dispatch(op, entrance, {keys, given, true, given, true});
+    return dispatch(op, via, {keys, given, true, given, true});
   } catch (...) {
     raise_current_exception();
     return nullptr;
@@ -181,18 +233,45 @@ vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept {
   return vectorcall_for<OpObject>(parameters);
 }
 
-vectorcallfunc choose_below_vectorcall(const Parameters& parameters) noexcept {
-  return vectorcall_for<BelowObject>(parameters);
+vectorcallfunc choose_entrance_vectorcall(const Parameters& parameters) noexcept {
+  return vectorcall_for<Entrance>(parameters);
 }
 
-PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given, Caller caller) {
-  return dispatch_bound(op, {0, caller}, bound, given);
+std::optional<HandledCall> handled_call(const OpObject& op, const ThreadState& state) noexcept {
+  const CallStack* const stack = current_call_stack(state);
+  if (stack == nullptr || stack->handled.op != op.impl) return {};
+  return stack->handled;
+}
+
+Ref body_for_misfits(const OpObject& op) {
+  if (!op.parameters->is_unchecked) return {};
+  for (const Ref& mode : active_modes()) {
+    if (find_in_class(Py_TYPE(mode.get()), interned<"_needs_every_call">()) == Py_True) return {};
+  }
+  for (const auto& kernel : detail::kernels_of(*op.impl)) {
+    if (kernel->role == detail::Kernel::Role::Body)
+      return Ref::share(as_python(*kernel)->registered.get());
+  }
+  return {};
+}
+
+PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given) {
+  return dispatch_bound(op, nullptr, bound, given);
 }
 
 PyObject* run_step(const Step& step, const BoundCall& call, Word backend, ThreadState& state) {
-  const PythonScope scope(state, step.gate != 0);
-  return step.kernel->is_python ? run_python_step(step, call)
-                                : run_cpp_step(call.op, step, call.arguments, backend).release();
+  const bool keeps_form = call.op.parameters->from_function &&
+                          (step.gate != 0 || step.kernel->role == detail::Kernel::Role::Fallback);
+  const PythonScope scope(state, keeps_form || step.gate != 0);
+  if (step.kernel->is_python) {
+    const HandledScope handled(scope.stack(),
+                               keeps_form ? HandledCall{call.op.impl, call.form} : HandledCall());
+    return run_python_step(step, call);
+  }
+  KeptResult kept;
+  const HandledScope handled(
+      scope.stack(), keeps_form ? HandledCall{call.op.impl, call.form, &kept} : HandledCall());
+  return run_cpp_step(call.op, step, call.arguments, backend, &kept).release();
 }
 
 }  // namespace fastdispatch::python

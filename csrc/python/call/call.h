@@ -12,24 +12,28 @@ OpObject& object_of(OpImpl& op);
 /// The entry for an op with these parameters.
 vectorcallfunc choose_vectorcall(const Parameters& parameters) noexcept;
 
-/// The entry for op.below(layer), a BelowObject.
-vectorcallfunc choose_below_vectorcall(const Parameters& parameters) noexcept;
-
-struct BelowObject {
+/// A way into an op other than calling it: op.below(layer), or the op with a form of its own.
+struct Entrance {
   PyObject ob_base;
   vectorcallfunc vectorcall;
   OpObject* op;    // strong
-  unsigned start;  // the layer's bit
+  unsigned start;  // the layer's bit, or 0 if it has a form
+  Form form;
+  PyObject* held;  // the form's keywords, strong
 };
 
-/// Whose arguments a call has.
-enum class Caller : std::uint8_t { User, Handler };
+vectorcallfunc choose_entrance_vectorcall(const Parameters& parameters) noexcept;
+
+/// The call of that op which a handler on this call stack is in the middle of, if there is one.
+std::optional<HandledCall> handled_call(const OpObject& op, const ThreadState& state) noexcept;
+
+/// The body that takes the op's calls which do not bind, or null if they are errors.
+Ref body_for_misfits(const OpObject& op);
 
 // These two return null if a kernel raised.
 
 /// Runs the chain for arguments that are already bound.
-PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given,
-                     Caller caller = Caller::User);
+PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given);
 
 /// Runs one step, in either language, in a PythonScope. Returns NotImplemented if it declines.
 PyObject* run_step(const detail::Step& step, const BoundCall& call, Word backend,

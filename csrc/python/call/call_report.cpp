@@ -5,6 +5,7 @@
 #include "fastdispatch/detail/pin.h"
 #include "fastdispatch/errors.h"
 #include "python/arguments/inspected.h"
+#include "python/call/call.h"
 #include "python/call/modes_and_wrappers.h"
 #include "python/call/python_kernel.h"
 #include "python/guards/call_stack.h"
@@ -68,7 +69,13 @@ PyObject* explain(PyObject*, PyObject* const* values, Py_ssize_t count,
   return entry_point([&] {
     OpObject& op = op_from_python(count != 0 ? values[0] : Py_None);
     BoundArguments bound(op);
-    bound.bind({values + 1, static_cast<std::size_t>(count - 1), keywords});
+    const Given given{values + 1, static_cast<std::size_t>(count - 1), keywords};
+    if (!bound.try_bind(given)) {
+      if (!body_for_misfits(op)) bound.throw_misfit(given);
+      return make_text(
+          concat(op.impl->name,
+                 ": the call does not fit its signature, and so goes straight to its body"));
+    }
     ThreadState& state = state_for_call();
     const detail::Pin pin(*op.impl, state);
     const detail::Chain chain(pin.table(), bound.keys(), state, 0);

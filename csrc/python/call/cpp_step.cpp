@@ -69,7 +69,8 @@ template <class Base>
 
 }  // namespace
 
-Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend) {
+Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend,
+                 const KeptResult* kept) {
   drain_decrefs();  // in case the main thread, which is asked to, is blocked
   Stack stack;
   push_arguments(op, arguments, stack);
@@ -77,7 +78,11 @@ Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* argument
     const bool handled = op.parameters->writes
                              ? run_writing_step(*op.impl, step, stack, backend)
                              : detail::run_boxed_step(*op.impl, step, stack, backend);
-    return handled ? read_results(stack, backend) : Ref::share(Py_NotImplemented);
+    if (!handled) return Ref::share(Py_NotImplemented);
+    if (kept != nullptr) [[unlikely]] {
+      if (Ref object = kept_object(*kept, stack)) return object;
+    }
+    return read_results(stack, backend);
   } catch (const ArrayError<BufferError>& error) {
     throw_located(*op.impl, arguments, error);
   } catch (const ArrayError<TypeError>& error) {

@@ -89,14 +89,16 @@ bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word
   const PythonScope scope;
   ThreadState& state = state_for_call();
   OpObject& op = object_of(detail::impl_of(handle));
+  const HandledCall handled = handled_call(op, state).value_or(HandledCall());
   ArgumentVector arguments(op.parameters->count);
   read_arguments(op, stack, backend, arguments);
-  const Ref out = Ref::steal(run_step(step, {op, arguments.data()}, backend, state));
+  const Ref out =
+      Ref::steal(run_step(step, {op, arguments.data(), 0, handled.form}, backend, state));
   const std::optional<PythonError> error = out ? std::nullopt : std::optional(PythonError());
   for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
   if (error) throw PythonError(*error);
   if (out.get() == Py_NotImplemented) return false;
-  replace_with_results(op, *step.kernel, out.get(), stack);
+  replace_with_results(op, *step.kernel, out.get(), stack, handled.result);
   return true;
 }
 

@@ -1,13 +1,16 @@
 #include "python/features/profile_layers.h"
 
+#include <limits>
+#include <mutex>
+
 #include "core/dispatch/boxed_check.h"
 #include "core/registry/registry.h"
 #include "core/report/report.h"
 #include "fastdispatch/detail/pin.h"
+#include "fastdispatch/errors.h"
 #include "python/call/call.h"
 #include "python/call/call_report.h"
 #include "python/call/python_kernel.h"
-#include "python/features/profile_record.h"
 #include "python/guards/guard_list.h"
 
 namespace fastdispatch::python {
@@ -39,7 +42,7 @@ void walk_timed(const OpImpl& op, Word keys, ThreadState& state, Entry entry, co
     if (kernel.outcome != Outcome::Declined) call.outcome = kernel.outcome;
     return kernel.outcome != Outcome::Declined;
   };
-  if (detail::run_chain(op, state, chain, chain.first(), run_timed)) return;
+  if (detail::run_chain(state, chain, chain.first(), run_timed)) return;
   fail(Chain(pin.table(), keys, unprofiled, entry == Entry::Top ? 0 : start));
 }
 
@@ -79,15 +82,67 @@ class ProfileFallback final : public PythonKernel {
   }
 };
 
+/// Never destroyed. The lock's holder has the GIL and runs no Python code, so no fork finds it
+/// held.
+struct Running {
+  static Running& get() {
+    static Running& running = *new Running;
+    return running;
+  }
+
+  std::mutex mutex;
+  std::vector<Profile*> profiles;
+};
+
 }  // namespace
 
-std::pair<Registration, Registration> add_profile_fallbacks(Key top, Key bottom) {
-  top_layer = detail::word_of(top);
-  bottom_layer = detail::word_of(bottom);
-  const auto first = std::make_shared<ProfileFallback<Entry::Top>>(top_layer);
-  const auto last = std::make_shared<ProfileFallback<Entry::Bottom>>(bottom_layer);
-  detail::commit({.additions = {{first}, {last}}});
-  return {detail::Access::make<Registration>(first), detail::Access::make<Registration>(last)};
+void Profile::begin() {
+  using Limits = std::numeric_limits<int>;
+  top_layer = detail::word_of(layer("fastdispatch.profile", Limits::max(), true));
+  bottom_layer = detail::word_of(layer("fastdispatch.profile_below", Limits::min(), true));
+  if (Stage expected = Stage::New; !stage_.compare_exchange_strong(expected, Stage::Open))
+    throw Error("a profile can be entered only once: call fd.profile() for another");
+  try {
+    const auto first = std::make_shared<ProfileFallback<Entry::Top>>(top_layer);
+    const auto last = std::make_shared<ProfileFallback<Entry::Bottom>>(bottom_layer);
+    fallbacks_ = {detail::Access::make<Registration>(first),
+                  detail::Access::make<Registration>(last)};
+    detail::commit({.additions = {{first}, {last}}});
+    open();
+    const std::lock_guard lock(Running::get().mutex);
+    Running::get().profiles.push_back(this);
+    detail::process_layers |= top_layer | bottom_layer;
+  } catch (const std::exception&) {
+    end();
+    throw;
+  }
+}
+
+void Profile::end() {
+  if (Stage expected = Stage::Open; !stage_.compare_exchange_strong(expected, Stage::Ended))
+    throw Error("this profile cannot be left: it is not open");
+  stop();
+}
+
+void Profile::stop() {
+  close();
+  {
+    const std::lock_guard lock(Running::get().mutex);
+    std::erase(Running::get().profiles, this);
+    if (Running::get().profiles.empty()) detail::process_layers &= ~(top_layer | bottom_layer);
+  }
+  for (const Registration& fallback : fallbacks_) fallback.remove();
+}
+
+Profile::~Profile() {
+  try {
+    if (stage_ == Stage::Open) stop();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its layers are off already
+  }
+}
+
+void Profile::stop_all() {
+  while (!Running::get().profiles.empty()) Running::get().profiles.back()->stop();
 }
 
 }  // namespace fastdispatch::python

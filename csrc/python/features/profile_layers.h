@@ -5,12 +5,35 @@
 // language, which would convert its arguments and results.
 #pragma once
 
-#include <utility>
+#include <array>
 
 #include "fastdispatch/registration.h"
+#include "python/features/profile_record.h"
 
 namespace fastdispatch::python {
 
-std::pair<Registration, Registration> add_profile_fallbacks(Key top, Key bottom);
+/// A recording, and the fallbacks that feed it. The layers are on only while some profile is open.
+class Profile : public Recording {
+ public:
+  using Recording::Recording;
+  Profile(const Profile&) = delete;
+  Profile& operator=(const Profile&) = delete;
+  ~Profile();
+
+  /// Each throws unless it is called once, and in this order.
+  void begin();
+  void end();
+
+  /// For a forked child, which may never leave the blocks of its parent's profiles.
+  static void stop_all();
+
+ private:
+  enum class Stage : std::uint8_t { New, Open, Ended };
+
+  void stop();
+
+  std::atomic<Stage> stage_{Stage::New};
+  std::array<Registration, 2> fallbacks_;
+};
 
 }  // namespace fastdispatch::python

@@ -2,7 +2,7 @@
 
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
-#include "python/call/call.h"
+#include "python/arguments/bind_arguments.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -40,14 +40,7 @@ struct Replay::Frame {
     PyObject* const keywords = call.keywords != 0 ? (*this)[call.keywords] : nullptr;
     const std::size_t named = keywords != nullptr ? items_of(keywords).size() : 0;
     const std::size_t count = (call.operands.size() - named) | PY_VECTORCALL_ARGUMENTS_OFFSET;
-    if (!Py_IS_TYPE(function, as_type(package.op_class)) ||
-        !as_op(function).parameters->body_has_defaults)
-      return Ref::checked(PyObject_Vectorcall(function, arguments.data(), count, keywords));
-    // The trace saw the call with its defaults filled in, as any handler does.
-    const Given given{arguments.data(), count, keywords};
-    BoundArguments bound(as_op(function));
-    bound.bind(given);
-    return Ref::checked(call_bound(as_op(function), bound, given, Caller::Handler));
+    return Ref::checked(PyObject_Vectorcall(function, arguments.data(), count, keywords));
   }
 
   std::span<PyObject* const> objects;

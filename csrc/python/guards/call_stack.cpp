@@ -109,8 +109,7 @@ class CallStacks {
 };
 
 bool is_empty(const detail::CallState& state) noexcept {
-  return (state.cpp.included | state.cpp.excluded | state.handlers.running | state.span) == 0 &&
-         state.handlers.op == nullptr;
+  return (state.cpp.included | state.cpp.excluded | state.handlers.running | state.span) == 0;
 }
 
 }  // namespace
@@ -119,7 +118,7 @@ CallStack* current_call_stack(const ThreadState& state) noexcept {
   return state.open_call_stacks != 0 ? CallStacks::of(state).current() : nullptr;
 }
 
-void sync_inside_call(ThreadState& state) {
+bool sync_inside_call(ThreadState& state) {
   CallStacks::of(state).follow_python(state);
   const ContextCell& cell = read_cell();
   state.python = cell.guards;
@@ -127,6 +126,7 @@ void sync_inside_call(ThreadState& state) {
   if (stack != nullptr && !stack->modes_off.empty() &&
       stack->modes_off.back().exhausted == cell.entries)
     state.python.included &= ~detail::kModes;
+  return stack != nullptr && stack->handled.op != nullptr;
 }
 
 PythonScope::PythonScope(ThreadState& state, bool needs_stack) : state_(state) {
@@ -137,7 +137,7 @@ PythonScope::PythonScope(ThreadState& state, bool needs_stack) : state_(state) {
     has_opened_ = true;
   }
   greenlet_ = CallStacks::of(state).current_greenlet();
-  serial_ = CallStacks::of(state).current()->mark.serial;
+  stack_ = CallStacks::of(state).current();
 }
 
 PythonScope::~PythonScope() {
@@ -145,10 +145,9 @@ PythonScope::~PythonScope() {
   state_.python = read_cell().guards;
   if (state_.open_call_stacks == 0) return;
   CallStacks& stacks = CallStacks::of(state_);
-  stacks.switch_to(state_, greenlet_,
-                   [&](const CallStack& each) { return each.mark.serial == serial_; });
+  stacks.switch_to(state_, greenlet_, [&](const CallStack& each) { return &each == stack_; });
   if (!has_opened_) return;
-  stacks.current()->mark.serial = 0;
+  stack_->mark.serial = 0;
   --state_.open_call_stacks;
 }
 

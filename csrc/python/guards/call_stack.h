@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "fastdispatch/detail/pin.h"
@@ -29,7 +30,23 @@ struct ModeRange {
   const PyObject* exhausted;
 };
 
+/// How a caller gave its arguments: so many by position, and then these by keyword.
+struct Form {
+  std::size_t positional = 0;
+  PyObject* keywords = nullptr;  // a tuple, borrowed, or null
+};
+
+struct KeptResult;
+
+/// The call that the innermost handler has, if its op has a body and no kernel has begun since.
+struct HandledCall {
+  const detail::OpHeader* op = nullptr;
+  std::optional<Form> form = {};  // there is none if C++ made the call
+  KeptResult* result = nullptr;   // null unless the handler is in C++
+};
+
 struct CallStack {
+  HandledCall handled;
   CallStackMark mark;                // its serial is 0 while it is not open
   detail::CallState state;           // while another one has the thread
   std::vector<ModeRange> modes_off;  // one for each mode that is handling a call
@@ -38,20 +55,24 @@ struct CallStack {
 /// Null unless the thread's current call stack is open.
 CallStack* current_call_stack(const ThreadState& state) noexcept;
 
-void sync_inside_call(ThreadState& state);
+bool sync_inside_call(ThreadState& state);
 
-FASTDISPATCH_INLINE ThreadState& synced_state() {
-  ThreadState& state = detail::thread_state();
-  if (state.open_call_stacks != 0) [[unlikely]] {
-    sync_inside_call(state);
-    return state;
-  }
+/// Returns whether the call stack has a HandledCall.
+FASTDISPATCH_INLINE bool sync(ThreadState& state) {
+  if (state.open_call_stacks != 0) [[unlikely]]
+    return sync_inside_call(state);
   const ContextCell& cell = read_cell();
   state.python = cell.guards;
 #if defined(Py_GIL_DISABLED)
   // Threads that inherited one cell would fight over its count.
   if (cell.thread != &state && cell.thread != nullptr) write_cell();
 #endif
+  return false;
+}
+
+FASTDISPATCH_INLINE ThreadState& synced_state() {
+  ThreadState& state = detail::thread_state();
+  sync(state);
   return state;
 }
 
@@ -72,10 +93,13 @@ class PythonScope {
   PythonScope& operator=(const PythonScope&) = delete;
   ~PythonScope();
 
+  /// Null if none is open.
+  CallStack* stack() const noexcept { return stack_; }
+
  private:
   ThreadState& state_;
   const void* greenlet_ = nullptr;
-  std::uint64_t serial_ = 0;  // of the call stack to come back to, or 0 for an empty state
+  CallStack* stack_ = nullptr;
   bool has_opened_ = false;
 };
 

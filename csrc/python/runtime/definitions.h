@@ -33,6 +33,12 @@ Definition* table_of(std::initializer_list<Definition> definitions) {
   return table;
 }
 
+/// The methods of a context manager.
+inline PyType_Slot with_methods(auto on_enter, auto on_exit) {
+  return {Py_tp_methods, table_of({method("__enter__", on_enter, METH_NOARGS),
+                                   method("__exit__", on_exit, METH_FASTCALL)})};
+}
+
 inline void add_function(PyObject* module, const PyMethodDef& function) {
   check_status(PyModule_AddFunctions(module, table_of({function})));
 }

@@ -72,6 +72,7 @@ def op(
         shape.positional_only,
         shape.var_args,
         shape.var_kwargs,
+        dispatch_on is not None,
     )
     note(function.origin, fn, made.remove)
     update_wrapper(made, fn, updated=())

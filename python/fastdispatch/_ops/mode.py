@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any
 
 from .. import _core
 from .op import Op
 
 
-class Mode:
+class Mode(_core.ModeBase):
     """Sees every op called in its ``with`` block, from Python or C++, before any layer does.
 
     Subclass it and write `dispatch`. One mode can be reused, nested and shared by threads.
@@ -24,10 +24,3 @@ class Mode:
         down the chain.
         """
         raise NotImplementedError(f"{type(self).__name__} must define dispatch(op, args, kwargs)")
-
-    def __enter__(self) -> Self:
-        _core.enter_mode(self)
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        _core.leave(self)

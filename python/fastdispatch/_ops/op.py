@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from types import FunctionType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -20,9 +21,7 @@ from .. import _core
 from .._base.keys import Key
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
-from .._base.registration_log import note
 from .kernel_signature import parameters_taken
-from .lazy_kernel import LazyKernel
 from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
@@ -46,12 +45,30 @@ class _LazySignature:
         return None if op is None else signature_of(op.schema)
 
 
+def _of_function(name: str) -> Any:
+    """Return a property that gives that attribute of the function which an op was made from."""
+    return property(lambda op: getattr(op.__wrapped__, name))
+
+
+def _seeming_class(op: Any) -> type:
+    """Have ``inspect`` and ``mock`` take an op for its function, as they ask with ``isinstance``.
+
+    Compilers and picklers ask in the same way, and would go on to rebuild the bare function. They
+    see an op, and for the same reason an op has no ``__globals__``.
+    """
+    is_tool = caller_frame().f_globals.get("__name__") in ("inspect", "unittest.mock")
+    return FunctionType if is_tool and hasattr(op, "__code__") else type(op)
+
+
 @final
 class Op(_core.OpBase, Generic[P, R]):
     """An operator: a function whose kernel is chosen at each call. See `op` and `define`."""
 
     __module__ = "fastdispatch"
     __signature__ = _LazySignature()
+    __code__ = _of_function("__code__")
+    __defaults__ = _of_function("__defaults__")
+    __kwdefaults__ = _of_function("__kwdefaults__")
 
     if TYPE_CHECKING:
 
@@ -64,6 +81,9 @@ class Op(_core.OpBase, Generic[P, R]):
             self: Op[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
         ) -> Callable[Q, R]: ...
         def __get__(self, instance: object, owner: type | None = None, /) -> object: ...
+
+    else:
+        __class__ = property(_seeming_class)
 
     def _describe(self) -> None:
         """Give a new object the attributes of a function. C++ calls it."""
@@ -116,23 +136,10 @@ class Op(_core.OpBase, Generic[P, R]):
         """
         slot, origin = _slot(key), origin_of(caller_frame())
         limit = None if backend is None else _core.key(backend)
-
-        def add(function: Any) -> _core.KernelHandle:
-            fit = partial(parameters_taken, self.name, self._shape)
-            is_named = isinstance(function, str)
-            if is_named:
-                name = "default" if slot is None else slot.name
-                function = LazyKernel(function, f"the {name!r} kernel of {self.name}", fit)
-            elif not callable(function):
-                raise TypeError(
-                    f"a kernel of {self.name} must be callable, not {type(function).__name__}"
-                )
-            takes = ... if is_named else fit(function)
-            made = _core.register_kernel(self, slot, limit, function, bool(override), origin, takes)
-            note(origin, function, made.remove)
-            return made
-
-        return now_or_as_decorator(add, fn)
+        what = f"the {'default' if slot is None else slot.name!r} kernel of {self.name}"
+        fit = partial(parameters_taken, self.name, self._shape)
+        commit = partial(_core.register_kernel, self, slot, limit, bool(override), origin)
+        return now_or_as_decorator(fn, what, fit, origin, commit)
 
     def kernel(self, key: Key | str) -> Callable[..., Any] | None:
         """Return the kernel registered for a key or for ``"default"``, or ``None``."""

@@ -3,45 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, final, overload
+from functools import partial
+from types import EllipsisType
+from typing import Any, TypeVar, final, overload
 
 from .. import _core
 from .._base.keys import Key
-from .._base.origin import caller_frame, origin_of
+from .._base.origin import Origin, caller_frame, origin_of
 from .._base.registration_log import note
-from .kernel_signature import check_fallback
+from .kernel_signature import Takes, check_fallback
 from .lazy_kernel import LazyKernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @final
-class Registration:
+class Registration(_core.ScopeBase):
     """A kernel's place in the registry. It lasts until `remove`, or the end of a ``with``."""
 
     __module__ = "fastdispatch"
-    __slots__ = ("_handle",)
+    __slots__ = ("_end",)
 
     def __init__(self, handle: _core.KernelHandle, /) -> None:
-        self._handle = handle
+        self._end = handle.remove
 
     def remove(self) -> None:
         """Remove the kernel. It is released once the calls inside it have returned."""
-        self._handle.remove()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.remove()
+        self._end()
 
 
 def now_or_as_decorator(
-    add: Callable[[Any], _core.KernelHandle], fn: object
+    fn: object,
+    what: str,
+    fit: Callable[[Callable[..., Any]], Takes],
+    origin: Origin,
+    commit: Callable[[Any, Takes | EllipsisType], _core.KernelHandle],
 ) -> Registration | Callable[[Function], Function]:
-    """Register ``fn``, or if there is none return a decorator that registers its function."""
+    """Register ``fn``, or if there is none return a decorator that registers its function.
+
+    ``what`` names the slot, ``fit`` checks a function, and ``commit`` runs no Python code.
+    """
+
+    def add(function: Any) -> Registration:
+        if not callable(function) and not isinstance(function, str):
+            raise TypeError(f"{what} must be callable, not {type(function).__name__}")
+        is_named = isinstance(function, str)
+        if is_named:
+            function = LazyKernel(function, what, fit)
+        takes = ... if is_named else fit(function)
+        # Ctrl-C can arrive as any call returns. `extend` has stored the handle by then, so the
+        # kernel is either removed here or handed to the caller's `with`.
+        made: list[_core.KernelHandle] = []
+        try:
+            made.extend(map(commit, [function], [takes]))
+            note(origin, function, made[0].remove)
+            return Registration(made[0])
+        except BaseException:
+            if made:
+                made[0].remove()
+            raise
+
     if fn is not None:
-        return Registration(add(fn))
+        return add(fn)
 
     def decorator(function: Function) -> Function:
         add(function)
@@ -81,22 +104,6 @@ def fallback(
     if namespace == "":
         raise ValueError("namespace is empty; leave it out to serve every op")
 
-    def add(function: Any) -> _core.KernelHandle:
-        is_named = isinstance(function, str)
-        if is_named:
-            served = f"{namespace}::*" if namespace else "every op"
-            function = LazyKernel(
-                function, f"the {found.name!r} fallback for {served}", check_fallback
-            )
-        elif callable(function):
-            check_fallback(function)
-        else:
-            raise TypeError(f"a fallback must be callable, not {type(function).__name__}")
-        takes = ... if is_named else None
-        handle = _core.register_fallback(
-            namespace or "", found, function, bool(override), origin, takes
-        )
-        note(origin, function, handle.remove)
-        return handle
-
-    return now_or_as_decorator(add, fn)
+    what = f"the {found.name!r} fallback for " + (f"{namespace}::*" if namespace else "every op")
+    commit = partial(_core.register_fallback, namespace or "", found, bool(override), origin)
+    return now_or_as_decorator(fn, what, check_fallback, origin, commit)

@@ -95,9 +95,9 @@ def _trace_default_kernel(node: Node, args: Any, kwargs: Any, knows_shapes: bool
 
     def run(args: Any, kwargs: Any) -> Any:
         if guards is None:
-            return _core.call_default_kernel(node.op, *args, **kwargs)
+            return _core.call_default_kernel(node.op, None, *args, **kwargs)
         with _core.include(guards.included), _core.exclude(guards.excluded):
-            return _core.call_default_kernel(node.op, *args, **kwargs)
+            return _core.call_default_kernel(node.op, None, *args, **kwargs)
 
     named = dict(zip(kwargs, values[len(args) :], strict=True))
     output = tracer.run(run, values[: len(args)], named)

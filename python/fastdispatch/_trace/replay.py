@@ -100,7 +100,7 @@ class Replay:
         first = len(self._calls)
         guards = node._guards
         words = (guards[0]._word, guards[1]._word, guards.replace) if guards else (0, 0, False)
-        register = self._call(node.op, operands, tuple(node.kwargs), words)
+        register = self._call(_core.in_form(node.op, None), operands, tuple(node.kwargs), words)
         pattern = node if node._parts is None else node._parts
         self._receive(pattern, register, f"the result of {node.op.name}")
         self._nodes.update(dict.fromkeys(range(first, len(self._calls)), node))

@@ -2,6 +2,10 @@
 
 import importlib
 import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,3 +95,25 @@ def test_another_backend_takes_over_a_function(adopted, new_backend):
     with inverse.register(backend, lambda a: "theirs"):
         assert inverse(array()) == "theirs"
         np.testing.assert_allclose(inverse(A) @ A, np.eye(4), atol=1e-12)
+
+
+def test_a_seeded_function_gives_the_same_numbers_inside_a_profile(adopted):
+    sketch = adopted["linalg", "clarkson_woodruff_transform"]
+    with fd.profile():
+        np.testing.assert_equal(sketch(A, 2, rng=0), sketch.__wrapped__(A, 2, rng=0))
+
+
+def test_a_renamed_keyword_still_works(adopted):
+    test = adopted["stats", "ks_2samp"]
+    assert test(U, V, mode="exact") == test(U, V, method="exact")
+
+
+def test_a_sample_of_scipys_own_tests_passes_with_its_functions_wrapped():
+    script = Path(__file__).with_name("scipy_suite.py")
+    command = [sys.executable, script, "--sample=150"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    passed = [int(count) for count in re.findall(r"(\d+) pass,", done.stdout)]
+    calls = re.findall(r"([\d,]+) calls of", done.stdout)
+    assert (len(passed), len(set(passed)), len(calls)) == (3, 1, 2), done.stdout
+    assert passed[0] > 200

@@ -89,22 +89,17 @@ class Chain {
 /// Holds a layer off while it handles a call.
 class HandlerScope {
  public:
-  FASTDISPATCH_INLINE HandlerScope(ThreadState& state, const OpHeader& op,
-                                   const Step& step) noexcept
-      : state_(state),
-        running_(state.handlers.running),
-        op_(state.handlers.op),
-        off_(state.handlers.off) {
-    state.handlers = {running_ | step.turns_off, step.gate != 0 ? &op : op_, off_ | step.turns_off};
+  FASTDISPATCH_INLINE HandlerScope(ThreadState& state, const Step& step) noexcept
+      : state_(state), running_(state.handlers.running), off_(state.handlers.off) {
+    state.handlers = {running_ | step.turns_off, off_ | step.turns_off};
   }
   HandlerScope(const HandlerScope&) = delete;
   HandlerScope& operator=(const HandlerScope&) = delete;
-  FASTDISPATCH_INLINE ~HandlerScope() { state_.handlers = {running_, op_, off_}; }
+  FASTDISPATCH_INLINE ~HandlerScope() { state_.handlers = {running_, off_}; }
 
  private:
   ThreadState& state_;
   Word running_;
-  const OpHeader* op_;
   Word off_;
 };
 
@@ -119,10 +114,10 @@ FASTDISPATCH_INLINE bool walk(const Chain chain, const Step* step, const Takes& 
 
 /// The same for a `run` that runs the step's kernel, whose layer is off meanwhile.
 template <class Run>
-FASTDISPATCH_INLINE bool run_chain(const OpHeader& op, ThreadState& state, const Chain chain,
-                                   const Step* step, const Run& run) {
+FASTDISPATCH_INLINE bool run_chain(ThreadState& state, const Chain chain, const Step* step,
+                                   const Run& run) {
   return walk(chain, step, [&](const Step& each) FASTDISPATCH_INLINE_LAMBDA {
-    const HandlerScope scope(state, op, each);
+    const HandlerScope scope(state, each);
     return run(each);
   });
 }

@@ -13,6 +13,7 @@ class Stack;
 namespace detail {
 
 struct Kernel;
+struct OpHeader;
 struct Step;
 
 using TypedFunction = void (*)();

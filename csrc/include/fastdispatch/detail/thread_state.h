@@ -17,7 +17,6 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
-struct OpHeader;
 using HazardSlot = std::atomic<const void*>;
 
 /// What one language's guards add up to.
@@ -31,9 +30,8 @@ struct Guards {
 
 /// What the handlers that are in the middle of a call add up to.
 struct Handlers {
-  Word running = 0;              // their layers, but for reentrant ones
-  const OpHeader* op = nullptr;  // that the innermost one is handling
-  Word off = 0;                  // `running`, less what an include has turned back on
+  Word running = 0;  // their layers, but for reentrant ones
+  Word off = 0;      // `running`, less what an include has turned back on
 };
 
 /// What belongs to one call stack. Each scope that changes a field puts the old value back.

@@ -1,0 +1,92 @@
+// The bases of the package's context managers.
+//
+// Ctrl-C can arrive between any two lines of a Python __enter__ or __exit__, and would leave a mode
+// or a kernel on for good. Python checks for signals only while it runs Python code, so these are
+// in C.
+#include "python/bindings/bindings.h"
+#include "python/guards/guard_list.h"
+#include "python/runtime/definitions.h"
+
+namespace fastdispatch::python {
+namespace {
+
+PyObject* enter_mode(PyObject* self, PyObject*) noexcept {
+  return entry_point([&] {
+    enter(self, {.included = detail::kModes});
+    return Ref::share(self);
+  });
+}
+
+PyObject* enter_scope(PyObject* self, PyObject*) noexcept {
+  return entry_point([&] {
+    if (const Ref begin = find_attribute(self, interned<"_begin">())) call(begin.get());
+    return Ref::share(self);
+  });
+}
+
+PyObject* leave_scope(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+  return entry_point([&] {
+    call_method(self, interned<"_end">());
+    return none();
+  });
+}
+
+void leave_state(PyObject* self, std::span<PyObject* const> modes) {
+  for (PyObject* mode : modes) leave(mode);
+  leave(self);
+}
+
+Ref modes_of(PyObject* state) {
+  return Ref::checked(
+      PySequence_Tuple(Ref::checked(PyObject_GetAttr(state, interned<"_modes">())).get()));
+}
+
+PyObject* enter_state(PyObject* self, PyObject*) noexcept {
+  return entry_point([&] {
+    const auto keys_in = [&](PyObject* name) {
+      const Ref keys = Ref::checked(PyObject_GetAttr(self, name));
+      return detail::word_of(key_set_from_python(std::array{keys.get()}));
+    };
+    const Ref held = modes_of(self);
+    const std::span<PyObject* const> modes = items_of(held.get());  // innermost first
+    enter(self, {keys_in(interned<"_included">()),
+                 keys_in(interned<"_excluded">()) & detail::kLayerMask, true});
+    std::size_t entered = 0;
+    try {
+      for (; entered < modes.size(); ++entered)
+        enter(modes.rbegin()[static_cast<std::ptrdiff_t>(entered)], {.included = detail::kModes});
+    } catch (const std::exception&) {
+      leave_state(self, modes.last(entered));
+      throw;
+    }
+    return Ref::share(self);
+  });
+}
+
+PyObject* exit_state(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+  return entry_point([&] {
+    leave_state(self, items_of(modes_of(self).get()));
+    return none();
+  });
+}
+
+}  // namespace
+
+PyObject* leave_owner(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+  return entry_point([&] {
+    leave(self);
+    return none();
+  });
+}
+
+void add_scopes(PyObject* module) {
+  const auto add = [&](const char* name, auto on_enter, auto on_exit) {
+    add_type<PyObject>(module, name, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                       {with_methods(on_enter, on_exit)});
+  };
+  add("fastdispatch._core.ModeBase", enter_mode, leave_owner);
+  add("fastdispatch._core.StateBase", enter_state, exit_state);
+  add("fastdispatch._core.ScopeBase", enter_scope, leave_scope);
+}
+
+}  // namespace fastdispatch::python
