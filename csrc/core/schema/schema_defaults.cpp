@@ -1,4 +1,5 @@
 // Parses default values, and converts each to its parameter's type.
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <limits>
@@ -20,6 +21,28 @@ constexpr auto kNamedDefaults =
                                                               {"complex", 9},
                                                               {"strided", 0},
                                                               {"contiguous_format", 0}});
+
+// The names that only a ScalarType takes. Each place in the list is PyTorch's number for the dtype.
+// clang-format off
+constexpr auto kDtypeNames = std::to_array<std::string_view>({
+    "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32",
+    "complex64", "complex128", "bool", "qint8", "quint8", "qint32", "bfloat16", "quint4x2",
+    "quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2", "float8_e4m3fn",
+    "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64", "uint1", "uint2", "uint3",
+    "uint4", "uint5", "uint6", "uint7", "int1", "int2", "int3", "int4", "int5", "int6", "int7",
+    "float8_e8m0fnu", "float4_e2m1fn_x2"});
+constexpr auto kDtypeAliases = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"short", "int16"}, {"int", "int32"}, {"half", "float16"}, {"double", "float64"},
+    {"chalf", "complex32"}, {"cfloat", "complex64"}, {"cdouble", "complex128"}, {"bit", "uint1"}});
+// clang-format on
+
+std::optional<std::int64_t> dtype_number(std::string_view word) {
+  for (const auto& [alias, name] : kDtypeAliases) {
+    if (alias == word) word = name;
+  }
+  const auto number = std::ranges::find(kDtypeNames, word) - kDtypeNames.begin();
+  return number != std::ssize(kDtypeNames) ? std::optional<std::int64_t>(number) : std::nullopt;
+}
 
 constexpr std::string_view kValueHint =
     "A default is None, True, False, a number, a \"string\" or a [list].";
@@ -48,20 +71,21 @@ FASTDISPATCH_COLD std::string hint_for_misfit(Value::Kind given, const Type& typ
   }
 }
 
-std::size_t skip_digits(std::string_view text, std::size_t index) {
-  while (index < text.size() && is_digit(text[index])) ++index;
-  return index;
+std::size_t skip_digits(std::string_view text, std::size_t index, bool is_hex) {
+  const std::string_view digits = is_hex ? "0123456789abcdefABCDEF" : "0123456789";
+  return std::min(text.find_first_not_of(digits, index), text.size());
 }
 
-/// The length of the number with no sign that starts `text`, or 0.
-std::size_t number_length(std::string_view text) {
-  if (text.starts_with("inf") || text.starts_with("nan")) return 3;
-  std::size_t end = skip_digits(text, 0);
-  if (text.substr(end).starts_with('.')) end = skip_digits(text, end + 1);
+/// The length of the number that starts `text`, after any sign and 0x, or 0.
+std::size_t number_length(std::string_view text, bool is_hex) {
+  if (!is_hex && (text.starts_with("inf") || text.starts_with("nan"))) return 3;
+  std::size_t end = skip_digits(text, 0, is_hex);
+  if (text.substr(end).starts_with('.')) end = skip_digits(text, end + 1, is_hex);
   if (end == 0 || text.substr(0, end) == ".") return 0;
-  if (end + 1 < text.size() && (text[end] == 'e' || text[end] == 'E')) {
+  const std::string_view exponent_letters = is_hex ? "pP" : "eE";
+  if (end + 1 < text.size() && exponent_letters.find(text[end]) != std::string_view::npos) {
     const std::size_t digits = text[end + 1] == '+' || text[end + 1] == '-' ? end + 2 : end + 1;
-    if (const std::size_t last = skip_digits(text, digits); last > digits) return last;
+    if (const std::size_t last = skip_digits(text, digits, false); last > digits) return last;
   }
   return end;
 }
@@ -93,6 +117,7 @@ class DefaultParser {
     std::string_view digits;
     bool negative = false;
     bool imaginary = false;
+    bool is_hex = false;
   };
 
   [[noreturn]] FASTDISPATCH_COLD void fail_misfit(std::size_t position, Value::Kind given,
@@ -143,6 +168,9 @@ class DefaultParser {
         if (name == word) return number;
       }
     }
+    if (type.spelling_.name == "ScalarType") {
+      if (const auto number = dtype_number(word)) return *number;
+    }
     in_.fail_expected("a default value", kValueHint);
   }
 
@@ -157,7 +185,7 @@ class DefaultParser {
       }
       return std::complex<double>(to_double(first), to_double(second));
     }
-    if (skip_digits(first.digits, 0) < first.digits.size()) return to_double(first);
+    if (skip_digits(first.digits, 0, first.is_hex) < first.digits.size()) return to_double(first);
     if (const auto integer = to_integer(first)) return *integer;
     if (type.kind == Kind::Float || type.kind == Kind::Complex) return to_double(first);
     in_.fail(first.position, "the integer does not fit in 64 bits",
@@ -170,15 +198,18 @@ class DefaultParser {
     number.negative = in_.accept('-');
     if (!number.negative) in_.accept('+');
     const std::string_view ahead = in_.rest();
-    number.digits = ahead.substr(0, number_length(ahead));
+    number.is_hex = ahead.starts_with("0x") || ahead.starts_with("0X");
+    const std::string_view bare = ahead.substr(number.is_hex ? 2 : 0);
+    number.digits = bare.substr(0, number_length(bare, number.is_hex));
     if (number.digits.empty()) in_.fail_expected("a default value", kValueHint);
-    number.imaginary = ahead.substr(number.digits.size()).starts_with('j');
-    const std::size_t size = number.digits.size() + (number.imaginary ? 1U : 0U);
+    number.imaginary = bare.substr(number.digits.size()).starts_with('j');
+    const std::size_t size =
+        ahead.size() - bare.size() + number.digits.size() + (number.imaginary ? 1U : 0U);
     in_.advance(size);
     const bool touching = in_.rest().size() == ahead.size() - size;
     if (touching && (in_.peek() == '.' || !in_.peek_name().empty())) {
       in_.fail(number.position, "the number is malformed",
-               "Write plain decimals, such as 1000, 0.5 or 1e-5, with no suffix.");
+               "Write a number such as 1000, 0xFF, 0.5 or 1e-5, with no suffix.");
     }
     return number;
   }
@@ -186,7 +217,8 @@ class DefaultParser {
   static std::optional<std::int64_t> to_integer(const Number& number) {
     const char* first = number.digits.data();
     std::uint64_t size = 0;
-    if (std::from_chars(first, first + number.digits.size(), size).ec != std::errc()) {
+    const int base = number.is_hex ? 16 : 10;
+    if (std::from_chars(first, first + number.digits.size(), size, base).ec != std::errc()) {
       return std::nullopt;
     }
     constexpr std::uint64_t kLargest = std::numeric_limits<std::int64_t>::max();
@@ -201,7 +233,7 @@ class DefaultParser {
     } else if (number.digits == "nan") {
       size = std::numeric_limits<double>::quiet_NaN();
     } else {
-      size = decimal_to_double(number.digits);
+      size = digits_to_double(number.digits, number.is_hex);
     }
     if (!size) {
       in_.fail(number.position, "the number is out of a float's range", "Write inf, -inf or 0.");

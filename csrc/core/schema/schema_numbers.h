@@ -19,13 +19,15 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
-/// The value of a well-formed decimal with no sign, or nothing if it is out of range.
-inline std::optional<double> decimal_to_double(std::string_view text) {
+/// The value of a well-formed number with no sign or 0x, or nothing if it is out of range.
+inline std::optional<double> digits_to_double(std::string_view text, bool is_hex) {
   double value = 0;
 #ifdef __cpp_lib_to_chars
-  const bool ok = std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc();
+  const auto format = is_hex ? std::chars_format::hex : std::chars_format::general;
+  const bool ok =
+      std::from_chars(text.data(), text.data() + text.size(), value, format).ec == std::errc();
 #else
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream{(is_hex ? "0x" : "") + std::string(text)};
   stream.imbue(std::locale::classic());
   const bool ok = stream >> value || std::fpclassify(value) == FP_SUBNORMAL;
 #endif

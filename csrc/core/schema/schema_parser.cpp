@@ -54,13 +54,6 @@ void parse_parameter(SchemaScanner& in, std::vector<Argument>& parameters, bool 
     in.fail(name_position, "the parameter name " + quote_briefly(parameter.name) + " is repeated",
             "Give each parameter its own name.");
   }
-  const bool follows_default = parameters.size() > 1 && parameters.rbegin()[1].default_value;
-  if (follows_default && !kwarg_only && !parameter.default_value) {
-    in.fail(name_position,
-            "the parameter " + quote_briefly(parameter.name) +
-                " has no default, but follows one that has",
-            "Give it a default, move it forward, or make it keyword-only by putting * before it.");
-  }
 }
 
 /// Reads items up to the closing parenthesis, and says whether the last was `...`.

@@ -68,10 +68,11 @@ AS_TYPED = [
     ("f(Dict(str,Tensor[])? d, a.b.C c) -> ()", "f(Dict(str, Tensor[])? d, a.b.C c) -> ()"),
     ("f(int[] a=[1,1], int[3] b=[1,1]) -> ()", "f(int[] a=[1, 1], int[3] b=[1, 1]) -> ()"),
     ("f(SymInt[2] a=1, int[1] b=1) -> ()", "f(SymInt[2] a=[1, 1], int[1] b=[1]) -> ()"),
+    ("f(int? a=None, int b, int c=0x10) -> ()", "f(int? a=None, int b, int c=16) -> ()"),
     ("f(int a,...)->...", "f(int a, ...) -> ..."),
     ("größe::距離(Tensor α) -> Tensor", "größe::距離(Tensor α) -> Tensor"),  # noqa: RUF001
 ]
-TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|->|::|\.\.\.|\d[\d.]*(?:e-\d+)?|[\w$]+|\S')
+TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|->|::|\.\.\.|0x\w+|\d[\d.]*(?:e-\d+)?|[\w$]+|\S')
 
 
 @pytest.mark.parametrize(("typed", "canonical"), AS_TYPED)
@@ -123,6 +124,17 @@ def test_a_bare_mark_is_a_write_in_no_alias_set():
         ("complex x=2", 2 + 0j),
         ("complex x=infj", complex(0, math.inf)),
         ("int x=-9223372036854775808", -(2**63)),
+        ("int x=0xFF", 255),
+        ("int x=0X1e5", 0x1E5),
+        ("SymInt? x=-0x8000000000000000", -(2**63)),
+        ("int[] x=[0xa, -0xB]", (10, -11)),
+        ("int x=010", 10),
+        ("Scalar x=0xE", 14),
+        ("float x=0x10", 16.0),
+        ("float x=-0x1.8p-1", -0.75),
+        ("float x=0x10000000000000000", 2.0**64),
+        ("float x=1.E+2", 100.0),
+        ("ScalarType? x=bfloat16", 15),
         ("int x=True", 1),
         ("int[2] x=1", (1, 1)),
         ("int[2]? x=3", (3, 3)),
@@ -164,7 +176,6 @@ def test_every_float_reads_back_exactly():
         ("f(int[] a=‸1) -> ()", "in brackets"),
         ("f(int[2][2] a=‸1) -> ()", "in brackets"),
         ("f(str a=‸same) -> ()", '"string"'),
-        ("f(int a=1, int ‸b) -> ()", "keyword-only"),
         ("f(‸int64_t a) -> ()", "Write int."),
         ("f(‸double a) -> ()", "Write float."),
         ("f(‸tensor a) -> ()", "Write Tensor."),
@@ -185,6 +196,11 @@ def test_every_float_reads_back_exactly():
         ("f(int[‸0] a) -> ()", "T[]"),
         ("f(int[‸99999999999999999999] a=1) -> ()", "T[]"),
         ("f(int a=‸9223372036854775808) -> ()", "9223372036854775807"),
+        ("f(int a=‸0x8000000000000000) -> ()", "9223372036854775807"),
+        ("f(int a=‸0x) -> ()", "a number"),
+        ("f(int a=‸0xFG) -> ()", "0xFF"),
+        ("f(int a=‸float16) -> ()", "a number"),
+        ("f(float a=‸0x1p9999) -> ()", "inf"),
         ("f(float a=‸1e999) -> ()", "inf"),
         ("f(float a=‸1.0f) -> ()", "no suffix"),
         ("f(int a=1‸+2) -> ()", "one number"),

@@ -94,3 +94,23 @@ def test_every_native_function_agrees():
     for entry in entries:
         text = "aten::" + entry["func"]
         assert_same_schema(fd.parse_schema(text), torch._C.parse_schema(text))
+
+
+def test_every_name_of_a_dtype_is_torchs_number():
+    names = [name for name, value in vars(torch).items() if isinstance(value, torch.dtype)]
+    assert len(names) > 40
+    for name in names:
+        text = f"t::f(ScalarType a={name}, ScalarType? b={name}) -> ()"
+        assert_same_schema(fd.parse_schema(text), torch._C.parse_schema(text))
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "float a=0x1.8p1, float b=0xFF, float c=1E3, float d=.5, float e=5.",
+        "int a=007, int b = - 1, Tensor(k_new!)? k_new = None",
+    ],
+)
+def test_what_other_projects_write_agrees(parameters):
+    text = f"t::f({parameters}) -> ()"
+    assert_same_schema(fd.parse_schema(text), torch._C.parse_schema(text))
