@@ -26,10 +26,24 @@ HMODULE keep_module_of(void (*function)()) {
 }  // namespace
 
 Opened open_shared_object(const std::string& path) {
-  const auto wide = std::filesystem::absolute(std::u8string(path.begin(), path.end()));
-  const HMODULE module = LoadLibraryExW(wide.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+  auto wide = std::filesystem::absolute(std::u8string(path.begin(), path.end()));
+  // As ctypes does: its dependencies may lie beside it, or where os.add_dll_directory has said.
+  const HMODULE module =
+      LoadLibraryExW(wide.make_preferred().c_str(), nullptr,
+                     LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR);
   if (module != nullptr) return {module, ""};
-  return {nullptr, std::system_category().message(static_cast<int>(GetLastError()))};
+  const DWORD code = GetLastError();
+  std::string error = std::system_category().message(static_cast<int>(code));
+  // Windows names neither the symbol nor the DLL that it misses.
+  if (code == ERROR_PROC_NOT_FOUND) {
+    error +=
+        " It may have been built for another ABI version of fastdispatch, or for another standard "
+        "library, _ITERATOR_DEBUG_LEVEL or runtime.";
+  } else if (code == ERROR_MOD_NOT_FOUND) {
+    error +=
+        " A DLL that it needs must lie beside it, or in a folder given to os.add_dll_directory.";
+  }
+  return {nullptr, error};
 }
 
 SharedObject keep_shared_object_of(void (*function)()) { return keep_module_of(function); }
