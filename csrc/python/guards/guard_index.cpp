@@ -1,0 +1,119 @@
+#include "python/guards/guard_index.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace fastdispatch::python {
+namespace {
+
+// The topics below these are the bits of a word.
+constexpr std::uintptr_t kBackendTopic = 64;
+constexpr std::uintptr_t kReplacesTopic = 65;
+constexpr std::uintptr_t kModeChainTopic = 66;  // modes, and the entries that hide outer modes
+
+std::uintptr_t topic_of(const PyObject* owner) noexcept {
+  return reinterpret_cast<std::uintptr_t>(owner);
+}
+
+template <class Visit>
+void for_each_topic(const Entered& entry, const Visit& visit) {
+  const Effect& effect = entry.effect;
+  for (Word bits = (effect.included | effect.excluded) & ~detail::kBackendMask; bits != 0;
+       bits &= bits - 1)
+    visit(static_cast<std::uintptr_t>(std::countr_zero(bits)));
+  if ((effect.included & detail::kBackendMask) != 0) visit(kBackendTopic);
+  if (effect.replaces) visit(kReplacesTopic);
+  if (effect.replaces || entry.is_mode()) visit(kModeChainTopic);
+  visit(topic_of(entry.owner));
+}
+
+}  // namespace
+
+GuardIndex::~GuardIndex() {
+  for (const auto& [position, record] : records_) decref(record.owner);
+}
+
+void GuardIndex::append(std::span<const Entered> entries) {
+  const Position first = next_;
+  try {
+    for (const Entered& entry : entries) {
+      records_.emplace_hint(records_.end(), next_, Record{entry, {}});
+      Py_INCREF(entry.owner);
+      const Position position = next_++;
+      for_each_topic(entry, [&](Topic topic) { topics_.emplace(topic, position); });
+      if (entry.is_mode()) link_mode(position);
+    }
+  } catch (...) {
+    while (next_ != first) erase(--next_);
+    throw;
+  }
+}
+
+Word GuardIndex::remove(PyObject* owner) noexcept {
+  const Position position = innermost(topic_of(owner)).value_or(kNoPosition);
+  auto record = records_.find(position);
+  Word revived = record->second.revived;
+  while (revived != 0 && ++record != records_.end()) record->second.inherit_revived(revived);
+  erase(position);
+  const auto inner = topics_.upper_bound({kModeChainTopic, position});
+  if (inner != topics_.end() && inner->first == kModeChainTopic) link_mode(inner->second);
+  return revived;
+}
+
+bool GuardIndex::has(PyObject* owner) const noexcept {
+  return innermost(topic_of(owner)).has_value();
+}
+
+detail::Guards GuardIndex::total() const noexcept {
+  // Only the innermost entry of each topic counts, so the sum of those is the sum of all.
+  std::array<Position, kModeChainTopic> deciding{};
+  std::size_t count = 0;
+  for (auto each = topics_.begin(); each != topics_.end() && each->first < kModeChainTopic;) {
+    each = topics_.upper_bound({each->first, kNoPosition});
+    deciding[count++] = std::prev(each)->second;
+  }
+  const std::span<Position> positions(deciding.data(), count);
+  std::ranges::sort(positions);
+  detail::Guards total;
+  for (const Position position : positions) records_.find(position)->second.add_to(total);
+  return total;
+}
+
+void GuardIndex::list_into(std::vector<Entered>& entries) const {
+  for (auto each = records_.rbegin(); each != records_.rend(); ++each)
+    entries.push_back(each->second);
+}
+
+int GuardIndex::traverse(visitproc visit, void* arg) const noexcept {
+  for (const auto& [position, record] : records_) Py_VISIT(record.owner);
+  return 0;
+}
+
+std::optional<GuardIndex::Position> GuardIndex::innermost(Topic topic,
+                                                          Position outside) const noexcept {
+  auto found = topics_.lower_bound({topic, outside});
+  if (found == topics_.begin() || (--found)->first != topic) return std::nullopt;
+  return found->second;
+}
+
+const ModeEntry* GuardIndex::mode_outside(Position position) const noexcept {
+  const std::optional<Position> outer = innermost(kModeChainTopic, position);
+  if (!outer) return nullptr;
+  const Record& record = records_.find(*outer)->second;
+  return record.is_mode() ? &record.as_mode : nullptr;
+}
+
+void GuardIndex::link_mode(Position position) noexcept {
+  Record& record = records_.find(position)->second;
+  record.as_mode = {record.owner, record.serial,
+                    record.effect.replaces ? nullptr : mode_outside(position)};
+}
+
+void GuardIndex::erase(Position position) noexcept {
+  const auto node = records_.extract(position);
+  for_each_topic(node.mapped(), [&](Topic topic) { topics_.erase({topic, position}); });
+  decref(node.mapped().owner);
+}
+
+}  // namespace fastdispatch::python
