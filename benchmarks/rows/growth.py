@@ -1,6 +1,7 @@
 """What many ops, keys, calls and threads cost. Keys are permanent, so these run in subprocesses."""
 
 import gc
+import random
 import sysconfig
 import time
 from collections.abc import Callable
@@ -74,6 +75,65 @@ def defining(bench: Bench) -> Measurement:
         lambda: in_fresh_process(time_to_define, 1_000),
         rounds=5,
     )
+
+
+def time_to_stack(count: int, as_fallbacks: bool) -> float:
+    import fastdispatch as fd
+
+    op = fd.define("stacked::op(Tensor a, Tensor b) -> int")
+    order = random.Random(0).sample(range(count), count)
+    start = time.perf_counter_ns()
+    if as_fallbacks:
+        made = [fd.fallback("numpy", fallback, namespace="stacked") for _ in order]
+    else:
+        made = [op.register("numpy", kernel) for _ in order]
+    for index in order:
+        made[index].remove()
+    elapsed = time.perf_counter_ns() - start
+    require("numpy" not in op.table(), "all were removed")
+    return elapsed
+
+
+def fallback(op, args, kwargs):
+    return 7
+
+
+def time_to_leave(count: int, as_modes: bool) -> float:
+    import fastdispatch as fd
+
+    class Quiet(fd.Mode):
+        def dispatch(self, op, args, kwargs):
+            return NotImplemented
+
+    layer = fd.layer("bench.guarded")
+    guards = [Quiet() if as_modes else fd.include(layer) for _ in range(count)]
+    order = random.Random(0).sample(guards, count) if as_modes else guards
+    start = time.perf_counter_ns()
+    for each in guards:
+        each.__enter__()
+    for each in order:
+        each.__exit__(None, None, None)
+    elapsed = time.perf_counter_ns() - start
+    require(layer not in fd.local_keys().included, "all were left")
+    return elapsed
+
+
+def add_stacking_row(work: str, timer: Callable[[int, bool], float], variant: bool) -> None:
+    # Each step is a look-up in a tree, which for 10 times the items is a third deeper, and no
+    # longer fits the processor's nearest caches. Quadratic growth would give 100.
+    @GROUP.row(work.format("10,000"), "1,000 of them", within(20))
+    def measure(bench: Bench) -> Measurement:
+        return bench.take_turns(
+            lambda: in_fresh_process(timer, 10_000, variant),
+            lambda: in_fresh_process(timer, 1_000, variant),
+            rounds=5,
+        )
+
+
+add_stacking_row("Stack {} kernels, and remove them in random order", time_to_stack, False)
+add_stacking_row("Stack {} fallbacks, and remove them in random order", time_to_stack, True)
+add_stacking_row("Enter {} guards, and leave them oldest first", time_to_leave, False)
+add_stacking_row("Enter {} modes, and leave them in random order", time_to_leave, True)
 
 
 @GROUP.row("C++ call, shared by two threads", "one thread", faster(1.7))

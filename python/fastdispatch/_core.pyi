@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from types import EllipsisType
+from types import CodeType, EllipsisType
 from typing import Any, Self, TypeAlias, TypeVar, final
 
 from ._base.keys import Key, KeySet
@@ -162,6 +162,7 @@ def register_kernel(
     backend: Key | None,
     override: bool,
     origin: Origin,
+    code: CodeType,
     fn: Callable[..., Any],
     takes: _Takes,
     /,
@@ -171,6 +172,7 @@ def register_fallback(
     key: Key,
     override: bool,
     origin: Origin,
+    code: CodeType,
     fn: Callable[..., Any],
     takes: _Takes,
     /,
@@ -206,7 +208,7 @@ def owner_of(op: OpBase, /) -> str: ...
 def op_names() -> list[str]: ...
 def op_count() -> int: ...
 def no_such_op(name: str, /) -> str: ...
-def load_library(path: bytes, /) -> None: ...
+def load_library(path: bytes, /) -> Callable[[], None]: ...
 
 # Tracing
 

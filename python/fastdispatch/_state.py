@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, final
 
 from . import _core
 from ._base.keys import Key, KeySet
+from ._base.registration_log import note_setting
 from ._ops.mode import Mode
 
 
@@ -91,9 +92,15 @@ def capture_state() -> State:
 
 def enable(layer: Key | str) -> None:
     """Turn a layer on in every thread."""
-    _core.enable(layer)
+    _switch(layer, _core.enable)
 
 
 def disable(layer: Key | str) -> None:
     """Take `enable` back. Guards and arguments can still turn the layer on."""
-    _core.disable(layer)
+    _switch(layer, _core.disable)
+
+
+def _switch(layer: Key | str, switch: Callable[[Key | str], None]) -> None:
+    back = _core.enable if _core.key(layer) in _core.enabled_layers() else _core.disable
+    switch(layer)
+    note_setting(_core.key(layer), lambda: back(layer))

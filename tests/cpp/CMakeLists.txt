@@ -57,6 +57,9 @@ add_kernel_library(plugin plugin)
 add_kernel_library(rival rival)
 add_kernel_library(early early)
 add_kernel_library(other_abi other_abi FASTDISPATCH_ABI_VERSION=9999)
+add_kernel_library(fragile fragile)
+add_dependencies(allocation_test fragile)
+target_compile_definitions(allocation_test PRIVATE FRAGILE_PATH="$<TARGET_FILE:fragile>")
 
 # A second copy of the library under another name, and a kernel library that links it.
 add_library(fastdispatch_copy SHARED $<TARGET_OBJECTS:fastdispatch>)
@@ -76,6 +79,8 @@ list(APPEND libraries bundled)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Only here can a library be linked against symbols that this version does not have.
   add_kernel_library(other_abi_symbols rival FASTDISPATCH_ABI_VERSION=9999)
+  add_kernel_library(old_strings rival _GLIBCXX_USE_CXX11_ABI=0)
+  add_kernel_library(debug_containers other_abi _GLIBCXX_DEBUG)
 
   foreach(library fastdispatch linked)
     add_test(NAME Loader.${library}HasNoStaticTlsFlag

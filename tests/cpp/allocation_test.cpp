@@ -1,4 +1,5 @@
-// Counts allocations and references, to show what calls and pushes do not do.
+// Counts allocations and references, to show what calls and pushes do not do. Fails
+// allocations, to show that a change to the registry is made whole or not at all.
 #include <cstdlib>
 #include <new>
 
@@ -8,11 +9,13 @@ namespace {
 
 thread_local std::int64_t allocations = 0;
 thread_local std::int64_t releases = 0;
+thread_local std::int64_t first_to_fail = INT64_MAX;  // and so do all later allocations
 
 }  // namespace
 
 // Not inlined, or g++ takes the free for a mismatch with new.
 FASTDISPATCH_NOINLINE void* operator new(std::size_t size, const std::nothrow_t&) noexcept {
+  if (allocations >= first_to_fail) return nullptr;
   ++allocations;
   return std::malloc(size != 0 ? size : 1);
 }
@@ -150,6 +153,112 @@ TEST_F(Counting, WhatWasRemovedDuringACallIsFreedWhenItReturns) {
   };
   const std::int64_t held = blocks_held_after_a_round();
   EXPECT_EQ(blocks_held_after_a_round(), held);
+}
+
+/// Tries `change` with memory for no allocation, then for one, and so on until it succeeds. After
+/// each failure, `state` must be what it was.
+void fail_each_allocation(const std::function<void()>& change,
+                          const std::function<std::string()>& state) {
+  const std::string before = state();
+  for (std::int64_t allowed = 0;; ++allowed) {
+    first_to_fail = allocations + allowed;
+    try {
+      change();
+      first_to_fail = INT64_MAX;
+      EXPECT_GT(allowed, 0);
+      return;
+    } catch (const std::bad_alloc&) {
+      first_to_fail = INT64_MAX;
+    }
+    ASSERT_EQ(state(), before) << "with memory for " << allowed << " allocations";
+  }
+}
+
+/// Which kernel of the op runs on each of two backends, or - for none. The tables are built afresh
+/// first, or they would hide a damaged history.
+std::string runs(std::string_view name) {
+  fd::fallback<&decline>(fd::layer("test.declining")).remove();
+  std::string text;
+  try {
+    const fd::Op op = fd::op(name);
+    op.register_kernel<&number<0>>("jax").remove();
+    for (const char* backend : {"numpy", "torch"}) {
+      try {
+        text += std::to_string(number_from(op, backend));
+      } catch (const fd::DispatchError&) {
+        text += '-';
+      }
+    }
+  } catch (const fd::LookupError&) {
+    return "undefined";
+  }
+  return text;
+}
+
+bool leave_nine(const fd::Op&, fd::Stack& stack) {
+  stack.clear();
+  stack.push(9);
+  return true;
+}
+
+TEST(OutOfMemory, AnOpAndItsKernelsAreAddedAndRemovedWholeOrNotAtAll) {
+  const auto state = [] { return runs("scarce::f"); };
+  std::optional<fd::Op> op;
+  fd::Registration lower;
+  fd::Registration upper;
+  fail_each_allocation([&] { op = fd::define("scarce::f(Tensor x) -> int"); }, state);
+  fail_each_allocation([&] { op->register_kernel<&number<1>>("numpy"); }, state);
+  fail_each_allocation([&] { lower = op->register_kernel<&number<2>>("numpy"); }, state);
+  fail_each_allocation([&] { upper = op->register_kernel<&number<3>>("numpy"); }, state);
+  EXPECT_EQ(state(), "3-");
+  fail_each_allocation([&] { upper.remove(); }, state);
+  EXPECT_EQ(state(), "2-");
+  fail_each_allocation([&] { lower.remove(); }, state);
+  EXPECT_EQ(state(), "1-");
+  fail_each_allocation([&] { op->remove(); }, state);
+  EXPECT_EQ(state(), "undefined");
+  EXPECT_ERROR(fd::DispatchError, number_from(*op), "removed");
+}
+
+TEST(OutOfMemory, SoIsAFallbackForAllOfItsOps) {
+  const TestOp first("scarce::first(Tensor x) -> int");
+  const TestOp second("scarce::second(Tensor x) -> int");
+  const auto state = [] { return runs("scarce::first") + runs("scarce::second"); };
+  fd::Registration fallback;
+  fail_each_allocation([&] { fallback = fd::fallback<&leave_nine>("torch", {.ops_of = "scarce"}); },
+                       state);
+  EXPECT_EQ(state(), "-9-9");
+  fail_each_allocation([&] { fallback.remove(); }, state);
+  EXPECT_EQ(state(), "----");
+}
+
+TEST(OutOfMemory, SoIsALibraryAndAKernelThatWaitsForItsOp) {
+  const auto state = [] {
+    return runs("fragile::own") + runs("fragile::present") + runs("fragile::later");
+  };
+  const std::string path = FRAGILE_PATH;
+  {
+    // A static initialiser has nobody to throw to, so the library is brought in beforehand.
+    const TestOp clash("fragile::own() -> ()");
+    EXPECT_THROW(fd::load_library(path), fd::RegistrationError);
+  }
+  const TestOp present("fragile::present(Tensor x) -> int");
+  fail_each_allocation([&] { fd::load_library(path); }, state);
+  EXPECT_EQ(state(), "2323undefined");
+  fail_each_allocation([] { fd::define("fragile::later(Tensor x) -> int"); }, state);
+  EXPECT_EQ(state(), "232323");
+}
+
+TEST(OutOfMemory, AKeyThatCouldNotBeMadeTakesNoPlace) {
+  const auto state = [] { return std::string(); };
+  const fd::Key before = fd::backend("scarce.before");
+  fail_each_allocation([] { fd::backend("scarce.a.backend.with.a.long.name"); }, state);
+  EXPECT_EQ(fd::detail::word_of(fd::key("scarce.a.backend.with.a.long.name")),
+            fd::detail::word_of(before) + 1);
+  const fd::Key outer = fd::layer("scarce.outer");
+  fail_each_allocation([] { fd::layer("scarce.a.layer.with.a.long.name"); }, state);
+  EXPECT_EQ(fd::detail::word_of(fd::key("scarce.a.layer.with.a.long.name")),
+            fd::detail::word_of(outer) << 1U);
 }
 #endif
 

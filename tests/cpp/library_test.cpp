@@ -19,6 +19,8 @@ extern const char* const early;
 extern const char* const bundled;
 extern const char* const other_abi;
 extern const char* const other_abi_symbols;
+extern const char* const old_strings;
+extern const char* const debug_containers;
 }  // namespace path_of
 
 namespace {
@@ -80,6 +82,27 @@ TEST(Library, AnotherAbiIsRefusedWithBothVersions) {
   EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::other_abi_symbols), "version 9999",
                ours);
 #endif
+}
+
+#if defined(__linux__) && defined(__GLIBCXX__)
+TEST(Library, AnotherLayoutOfTheStandardLibraryIsRefusedWithItsCause) {
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::old_strings),
+               "libstdc++ with _GLIBCXX_USE_CXX11_ABI=0, but fastdispatch for libstdc++,");
+  EXPECT_ERROR(fd::RegistrationError, fd::load_library(path_of::debug_containers),
+               "libstdc++ with _GLIBCXX_DEBUG, but fastdispatch for libstdc++,");
+}
+#endif
+
+TEST(Library, ALinkedBlockWithAnotherTagNeverRunsAndItsCauseIsKept) {
+  const std::string version = "v" + std::to_string(FASTDISPATCH_ABI_VERSION);
+  static const std::string kLibcxx = version + "_libcxx_abi_2 other";
+  static const std::string kMsvc = version + "_msvc_iterator_debug_level_1_debug_runtime other";
+  const auto block = [] { std::abort(); };
+  fastdispatch_add_library(FASTDISPATCH_ABI_VERSION, kLibcxx.c_str(), block);
+  fastdispatch_add_library(FASTDISPATCH_ABI_VERSION, kMsvc.c_str(), block);
+  fastdispatch_add_library(1, "other", block);  // as the first release's headers call it
+  EXPECT_ERROR(fd::LookupError, fd::op("other::f"), "libc++ with _LIBCPP_ABI_VERSION=2",
+               "_ITERATOR_DEBUG_LEVEL=1 and the debug runtime", "ABI version 1 of");
 }
 
 TEST(Library, OneThatBundlesASecondCopyIsRefusedOrUsesTheFirst) {

@@ -8,6 +8,8 @@
 #include <pthread.h>
 #endif
 
+#include "core/api/abi_tag.h"
+#include "core/api/library.h"
 #include "core/base/lock.h"
 #include "core/base/shared_object.h"
 #include "core/base/single_instance.h"
@@ -36,11 +38,18 @@ namespace {
 /// One FASTDISPATCH_LIBRARY block. Its library's initialisers run only once, so it is kept for a
 /// later load to try again.
 struct Block {
-  Block(int abi_version, const char* name_space, void (*function)(), SharedObject object)
-      : abi_version(abi_version), name_space(name_space), function(function), object(object) {}
+  Block(int abi_version, const char* label, void (*function)(), SharedObject object)
+      : abi_version(abi_version), label(label), function(function), object(object) {}
+
+  std::string abi_tag() const {
+    if (abi_version != FASTDISPATCH_ABI_VERSION) return concat("v", abi_version);
+    return std::string(label.substr(0, label.find(' ')));
+  }
+
+  std::string name_space() const { return std::string(label.substr(label.find(' ') + 1)); }
 
   int abi_version;
-  const char* name_space;
+  std::string_view label;
   void (*function)();
   SharedObject object;
   SharedObject loaded_by = nullptr;  // the library whose load brought this one in
@@ -66,36 +75,25 @@ std::recursive_mutex* one_load_at_a_time = new std::recursive_mutex;
     pthread_atfork(nullptr, nullptr, [] { one_load_at_a_time = new std::recursive_mutex; });
 #endif
 
-std::string abi_mismatch(std::string_view version) {
-  return concat("it was built for ABI version ", version, " of fastdispatch, but this is version ",
-                FASTDISPATCH_ABI_VERSION, ". Build it again against the installed headers.");
-}
-
-/// A library built for another ABI misses symbols, whose mangled names hold its version.
-std::string explain_loader_error(const std::string& error) {
-  constexpr std::string_view kNamespace = "12fastdispatch";
-  const std::size_t name = error.find(kNamespace);
-  if (name == std::string::npos) return error;
-  const char* const length = error.c_str() + name + kNamespace.size();
-  const std::size_t size = static_cast<unsigned char>(*length) - std::size_t{'0'};
-  if (size < 2 || size > 9 || length[1] != 'v') return error;
-  const std::string version = error.substr(name + kNamespace.size() + 2, size - 1);
-  return version == std::to_string(FASTDISPATCH_ABI_VERSION) ? error : abi_mismatch(version);
-}
-
-void register_blocks(const std::vector<Block*>& blocks) {
+/// Returns what removes it all again.
+std::function<void()> register_blocks(const std::vector<Block*>& blocks) {
   for (const Block* block : blocks) {
-    if (block->abi_version != FASTDISPATCH_ABI_VERSION)
-      throw RegistrationError(abi_mismatch(std::to_string(block->abi_version)));
+    if (block->abi_tag() != kAbiTag) throw RegistrationError(abi_mismatch(block->abi_tag()));
   }
   Batch batch;
   for (const Block* block : blocks) {
-    LibraryBlock target{batch, block->name_space, path_of_shared_object(block->function)};
+    LibraryBlock target{batch, block->name_space(), path_of_shared_object(block->function)};
     auto library = Access::make<Library>(target);
     reinterpret_cast<void (*)(Library&)>(block->function)(library);
   }
+  std::function<void()> revoke = [batch, blocks] {
+    for (const Addition& addition : batch.additions) remove_kernel(*addition.kernel);
+    for (const Definition& definition : batch.definitions) remove_op(*definition.op);
+    for (Block* block : blocks) block->is_registered = false;
+  };
   commit(batch);
   for (Block* block : blocks) block->is_registered = true;
+  return revoke;
 }
 
 /// Runs `action`, and returns why it failed or nothing.
@@ -129,7 +127,7 @@ Opened open_collecting(const std::string& path, std::vector<Block*>& announced) 
   return open_shared_object(path);
 }
 
-void load(const std::string& path) {
+std::function<void()> load(const std::string& path) {
   require_first_copy();
   if (path.empty() || path.find('\0') != std::string::npos)
     throw RegistrationError("that is not a path");
@@ -156,10 +154,18 @@ void load(const std::string& path) {
                                 ? "it has no FASTDISPATCH_LIBRARY block"
                                 : "it announced no FASTDISPATCH_LIBRARY block here, and " + copies);
   }
-  register_blocks(unregistered);
+  return register_blocks(unregistered);
 }
 
 }  // namespace
+
+std::function<void()> load_revocably(const std::string& path) {
+  std::function<void()> revoke;
+  if (const std::optional<std::string> failure = failure_of([&] { revoke = load(path); }))
+    throw RegistrationError(concat("cannot load ", path.c_str(), ": ", *failure));
+  return revoke;
+}
+
 }  // namespace detail
 
 void Library::define(std::string_view schema, TagSet tags, detail::Place place) {
@@ -182,20 +188,17 @@ void Library::add_fallback(const detail::Entries& entries, Key key, const Fallba
                              options.override, inside_.origin_at(place))});
 }
 
-void load_library(const std::string& path) {
-  if (const std::optional<std::string> failure = detail::failure_of([&] { detail::load(path); }))
-    throw RegistrationError(detail::concat("cannot load ", path.c_str(), ": ", *failure));
-}
+void load_library(const std::string& path) { detail::load_revocably(path); }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI
 
 bool fastdispatch_is_loading() noexcept { return fastdispatch::detail::being_loaded != nullptr; }
 
-bool fastdispatch_add_library(int abi_version, const char* name_space, void (*block)()) noexcept {
+bool fastdispatch_add_library(int abi_version, const char* label, void (*block)()) noexcept {
   namespace detail = fastdispatch::detail;
   const detail::SharedObject object = detail::keep_shared_object_of(block);
   std::unique_lock lock(detail::registry_mutex());
-  detail::Block& added = detail::all_blocks().emplace_back(abi_version, name_space, block, object);
+  detail::Block& added = detail::all_blocks().emplace_back(abi_version, label, block, object);
   lock.unlock();
   if (detail::being_loaded != nullptr) {
     detail::being_loaded->push_back(&added);

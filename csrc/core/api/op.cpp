@@ -97,7 +97,8 @@ Registration Op::add_kernel(const detail::Entries& entries, detail::Word key,
 void Op::remove() const { detail::remove_op(impl_of(*this)); }
 
 void Registration::remove() const {
-  if (const std::shared_ptr<detail::Kernel> kernel = inside_.lock()) detail::remove_kernel(*kernel);
+  if (const auto kernel = inside_ ? inside_->kernel.lock() : nullptr)
+    detail::remove_kernel(*kernel);
 }
 
 Op op(std::string_view name) {

@@ -27,7 +27,7 @@ int breadth_of(const Kernel& kernel) noexcept {
   return kernel.backend == 0 ? 1 : 0;
 }
 
-/// The order of the chain. Kernels that it cannot tell apart share a slot.
+/// The order of the chain.
 bool precedes(const std::shared_ptr<Kernel>& a, const std::shared_ptr<Kernel>& b) noexcept {
   const Stage stage = stage_of(*a);
   if (stage != stage_of(*b)) return stage < stage_of(*b);
@@ -106,20 +106,17 @@ Step make_step(const Kernel& kernel, std::string_view signature) {
           .kernel = &kernel};
 }
 
-std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
-                                        const Kernels& of_namespace, const Kernels& of_every_op) {
+std::unique_ptr<OwnedTable> build_table(std::string_view signature, const History& of_op,
+                                        const History& of_namespace, const History& of_every_op) {
   auto table = std::make_unique<OwnedTable>();
   Kernels& kernels = table->kernels;
-  kernels.reserve(2 + of_op.size() + of_namespace.size() + of_every_op.size());
+  constexpr std::size_t kUsualSteps = 8;
+  kernels.reserve(kUsualSteps);
   kernels.push_back(hook_kernel<Role::Modes, kModes>());
   kernels.push_back(hook_kernel<Role::Wrappers, kWrapper>());
-  for (const Kernels* history : {&of_op, &of_namespace, &of_every_op})
-    kernels.insert(kernels.end(), history->rbegin(), history->rend());
-  // Newest first within a slot, so that is the one which stays.
-  std::stable_sort(kernels.begin(), kernels.end(), precedes);
-  kernels.erase(std::unique(kernels.begin(), kernels.end(),
-                            [](const auto& a, const auto& b) { return !precedes(a, b); }),
-                kernels.end());
+  for (const History* history : {&of_op, &of_namespace, &of_every_op})
+    history->append_newest_to(kernels);
+  std::sort(kernels.begin(), kernels.end(), precedes);
   table->step_storage.reserve(kernels.size() + 1);
   for (const auto& kernel : kernels) table->step_storage.push_back(make_step(*kernel, signature));
   link(*table);

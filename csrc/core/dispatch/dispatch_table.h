@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/dispatch/kernel.h"
+#include "core/dispatch/history.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
@@ -25,8 +25,8 @@ inline const OwnedTable& owned(const Table& table) noexcept {
 FASTDISPATCH_API Step make_step(const Kernel& kernel, std::string_view signature);
 
 /// `signature` is the op's, and every one of its kernels fits it.
-std::unique_ptr<OwnedTable> build_table(std::string_view signature, const Kernels& of_op,
-                                        const Kernels& of_namespace, const Kernels& of_every_op);
+std::unique_ptr<OwnedTable> build_table(std::string_view signature, const History& of_op,
+                                        const History& of_namespace, const History& of_every_op);
 
 /// A table in which every call finds nothing.
 std::unique_ptr<OwnedTable> build_removed_table();

@@ -40,12 +40,16 @@ struct FASTDISPATCH_VISIBLE Kernel {
   bool is_python = false;
   Entries entries;
   void* python = nullptr;  // see Step::python and Step::body
+  // Identifies the Python code that registered it, or is null. Only such code is ever run again.
+  const void* code = nullptr;
 
-  std::vector<OpImpl*> ops;         // that hold it; guarded by the registry's lock
-  std::atomic<bool> shared{false};  // whether a second op has ever taken it over
+  // Guarded by the registry's lock.
+  std::uint64_t serial = 0;   // greater for a later registration, and 0 for a body
+  std::vector<OpImpl*> ops;   // that hold it
+  bool is_shared = false;     // whether another op, or a table of one, may hold it too
+  bool is_permanent = false;  // whether its Registration is gone
 };
 
-/// Registrations, oldest first. In each slot the newest one counts.
 using Kernels = std::vector<std::shared_ptr<Kernel>>;
 
 inline bool same_slot(const Kernel& a, const Kernel& b) noexcept {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/dispatch/kernel.h"
+#include "core/dispatch/history.h"
 #include "fastdispatch/op.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -45,7 +45,7 @@ class FASTDISPATCH_API OpImpl final : public OpHeader {
   const OpImpl* older_permanent = nullptr;  // see Op::make_permanent
 
   // Guarded by the registry's lock.
-  Kernels kernels;
+  History kernels;
   std::forward_list<Shortcut> kept_shortcuts;
   // Every gate that it has had a step for. Shortcuts test these and not the table's own, so that
   // adding and removing a layer's kernel again and again needs no new shortcuts.

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <memory>
 
 #include "core/base/lock.h"
 #include "core/base/single_instance.h"
@@ -57,16 +58,17 @@ class Keys {
 
   Word add_backend(std::string_view name, int priority) {
     check_room(name, "backend", backend_count_, kMaxBackends);
-    const auto index = static_cast<Word>(++backend_count_);
-    backend_infos[index] = new KeyInfo{std::string(name), priority, false};
-    by_name_.emplace(name, index);
+    const Word index = static_cast<Word>(backend_count_) + 1;
+    backend_infos[index] = add_name(index, {std::string(name), priority, false});
+    ++backend_count_;
     return index;
   }
 
   Word add_layer(std::string_view name, int priority, bool reentrant) {
     check_room(name, "layer", static_cast<int>(layers_.size()), kMaxLayers);
     const Word layer = Word{1} << (kFirstLayerBit + layers_.size());
-    layer_infos[bit_of(layer)] = new KeyInfo{std::string(name), priority, reentrant};
+    layers_.reserve(kMaxLayers);
+    layer_infos[bit_of(layer)] = add_name(layer, {std::string(name), priority, reentrant});
     Word below = kSkipsBackend | kBackendMask;
     for (const Word other : layers_) {
       if (runs_before(layer, other)) {
@@ -77,7 +79,6 @@ class Keys {
     }
     gates_below[bit_of(layer)] = below;
     layers_.push_back(layer);
-    by_name_.emplace(name, layer);
     if (is_enabled_by_environment(name)) process_layers |= layer;
     return layer;
   }
@@ -90,6 +91,13 @@ class Keys {
     add_backend("jax", 0);
     add_backend("cupy", 0);
     add_backend("dask", 100);
+  }
+
+  /// The last step that can fail, so that a key is made whole or not at all.
+  const KeyInfo* add_name(Word word, KeyInfo info) {
+    auto kept = std::make_unique<KeyInfo>(std::move(info));
+    by_name_.emplace(kept->name, word);
+    return kept.release();
   }
 
   static void check_room(std::string_view name, const char* kind, int count, int limit) {

@@ -10,7 +10,7 @@
 #include "core/dispatch/dispatch_table.h"
 #include "core/dispatch/hazards.h"
 #include "core/dispatch/shortcuts.h"
-#include "core/keys/keys.h"
+#include "core/registry/registration_checks.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -25,73 +25,44 @@ struct Registry {
     return registry;
   }
 
-  const Kernels& fallbacks_of(std::string_view name_space) const {
+  OpImpl* find(std::string_view name) const noexcept {
+    const auto found = named.find(name);
+    return found != named.end() ? found->second.get() : nullptr;
+  }
+
+  History& fallbacks_of(std::string_view name_space) noexcept {
     const auto found = fallbacks.find(name_space);
     return found != fallbacks.end() ? found->second : none;
   }
 
   NameMap<OpPtr> named;
   std::unordered_set<OpImpl*> live;  // also those that have lost their name but are still held
-  NameMap<Kernels> waiting;          // for their op to be defined
-  NameMap<Kernels> fallbacks;        // by namespace
+  NameMap<History> waiting;          // for their op to be defined
+  NameMap<History> fallbacks;        // by namespace
   std::vector<std::string> failed_libraries;
-  const Kernels none = {};
+  std::uint64_t last_serial = 0;
+  History none;  // nothing is ever added to it
 };
 
-bool same_type(const Type& a, const Type& b) { return to_string(a) == to_string(b); }
-
-bool can_take_over(const OpImpl& op, const OpImpl& old, const Kernel& kernel) {
-  const auto same = [](const Argument& a, const Argument& b) {
-    return a.name == b.name && a.kwarg_only == b.kwarg_only && same_type(a.type, b.type);
-  };
-  return std::equal(op.schema.arguments.begin(), op.schema.arguments.end(),
-                    old.schema.arguments.begin(), old.schema.arguments.end(), same) &&
-         entry_for(kernel, op.signature) != nullptr;
-}
-
-void check_slot(const Kernel& kernel) {
-  const bool is_layer = (kernel.key & kLayerMask) != 0;
-  if ((kernel.backend & kLayerMask) != 0) {
-    throw RegistrationError(concat(kernel.target, ": backend= takes a backend, but ",
-                                   in_quotes(info_of(kernel.backend).name), " is a layer"));
+/// Moves out the kernels that `top`, which is permanent, has replaced: its own module's in its
+/// slot, as an earlier import or run of a cell leaves them. Those from earlier lines of the code
+/// that registered `top` are no such leftovers, and stay for reports to show.
+void move_replaced(History& history, const Kernel& top, History& dropped) noexcept {
+  if (history.find(top) == history.end()) return;
+  for (auto each = history.after(top); each != history.end() && same_slot(**each, top);) {
+    const Kernel& below = **each++;
+    if (below.role == Role::Body || below.origin.module != top.origin.module) continue;
+    const bool is_same_code = below.code == top.code;
+    if (!is_same_code || below.origin.line >= top.origin.line) history.move_to(dropped, below);
+    // That one has already moved out all that this one would.
+    if (below.is_permanent && is_same_code && below.origin.line <= top.origin.line) return;
   }
-  if (kernel.backend != 0 && !is_layer)
-    throw RegistrationError(concat(kernel.target, ": backend= is only for a layer's kernel"));
-  if (kernel.role == Role::Fallback && kernel.target.empty() && !is_layer) {
-    throw RegistrationError(concat("a fallback for the backend ",
-                                   in_quotes(info_of(kernel.key).name),
-                                   " needs a namespace: only a layer's can serve every op"));
-  }
-  if (kernel.role == Role::Fallback && kernel.target.find_first_of(":. ") != std::string::npos) {
-    throw RegistrationError(concat(in_quotes(kernel.target), " is not a namespace: give only ",
-                                   "the part of an op's name before '::'"));
-  }
-}
-
-void check_fit(const OpImpl& op, const Kernel& kernel) {
-  if (op.is_removed)
-    throw RegistrationError(concat(op.name, " was removed, and takes no more kernels"));
-  if (entry_for(kernel, op.signature) != nullptr) return;
-  const Entry& given =
-      kernel.entries.plain.boxed != nullptr ? kernel.entries.plain : kernel.entries.declining;
-  throw RegistrationError(concat(describe_slot(kernel), " from ", to_string(kernel.origin), " is ",
-                                 describe_signature(given.signature), ", but ",
-                                 to_string(op.schema), " needs ",
-                                 describe_signature(op.signature)));
-}
-
-void check_owner(const Kernels& history, const Kernel& kernel) {
-  const auto held = std::find_if(history.rbegin(), history.rend(),
-                                 [&](const auto& other) { return same_slot(*other, kernel); });
-  if (held == history.rend() || kernel.may_override) return;
-  if ((*held)->origin.module == kernel.origin.module) return;
-  throw RegistrationError(
-      concat(describe_slot(kernel), kernel.role == Role::Fallback ? "" : " of " + kernel.target,
-             " belongs to ", to_string((*held)->origin), ", so ", to_string(kernel.origin),
-             " cannot register another. Pass override=True to put one on top."));
 }
 
 /// One change to the registry, under its lock. Unless it is published, it is undone.
+///
+/// Any allocation may fail. So each step notes how to undo it before it starts, an undo allocates
+/// nothing, and it is harmless if its step never happened.
 class Transaction {
  public:
   Transaction() = default;
@@ -104,79 +75,113 @@ class Transaction {
     retire_tables(std::move(replaced_));
   }
 
+  void commit(const Batch& batch) {
+    undo_.reserve(2 * batch.definitions.size() + batch.additions.size());
+    for (const Definition& definition : batch.definitions) define(definition);
+    for (const Addition& addition : batch.additions) add(addition);
+    publish();
+    for (const Definition& definition : batch.definitions)
+      registry_.waiting.erase(definition.op->name);
+  }
+
+  void remove(Kernel& kernel) {
+    if (kernel.role == Role::Fallback) {
+      if (take_out(registry_.fallbacks_of(kernel.target), kernel)) change_ops_of(kernel.target);
+    } else if (const auto found = registry_.waiting.find(kernel.target);
+               found != registry_.waiting.end()) {
+      take_out(found->second, kernel);
+    }
+    for (OpImpl* const op : kernel.ops) {
+      take_out(op->kernels, kernel);
+      changed_.insert(op);
+    }
+    publish();
+    kernel.ops.clear();
+  }
+
+  void remove(OpImpl& op) {
+    if (op.is_removed) return;
+    undo_.emplace_back([&op] { op.is_removed = false; });
+    op.is_removed = true;
+    changed_.insert(&op);
+    publish();
+    detach(op);
+    if (registry_.find(op.name) != &op) return;
+    removed_op_ = std::move(registry_.named.extract(op.name).mapped());
+  }
+
+  /// Takes the op out of everything but `named`.
+  void detach(OpImpl& op) noexcept {
+    registry_.live.erase(&op);
+    for (const auto& kernel : op.kernels) std::erase(kernel->ops, &op);
+    op.kernels.move_all_to(dropped_kernels_);
+  }
+
+  /// No table changes, for none holds a kernel that lies under another.
+  void make_permanent(Kernel& kernel) noexcept {
+    kernel.is_permanent = true;
+    if (kernel.role == Role::Fallback)
+      move_replaced(registry_.fallbacks_of(kernel.target), kernel, dropped_kernels_);
+    for (OpImpl* const op : kernel.ops) {
+      History replaced;
+      move_replaced(op->kernels, kernel, replaced);
+      for (const auto& each : replaced) std::erase(each->ops, op);
+      replaced.move_all_to(dropped_kernels_);
+    }
+  }
+
+  void set_python_entry(Kernel& kernel, void* callable) {
+    kernel.python = callable;  // it needs no undo, for tables with and without it do the same
+    changed_.insert(kernel.ops.begin(), kernel.ops.end());
+    publish();
+  }
+
+ private:
   void define(const Definition& definition) {
     OpImpl& op = *definition.op;
-    const auto [entry, is_new] = registry_.named.try_emplace(op.name);
-    const OpPtr old = dropped_ops_.emplace_back(entry->second);
-    entry->second = definition.op;
-    registry_.live.insert(&op);
-    undo_.emplace_back([this, &op, old = old.get()] {
-      registry_.live.erase(&op);
-      if (old != nullptr) registry_.named[op.name] = OpPtr::share(old);
-      if (old == nullptr) registry_.named.erase(op.name);
-    });
-    if (!is_new && (definition.redefinition == Redefinition::Refuse ||
-                    old->origin.module != op.origin.module)) {
-      throw RegistrationError(concat(op.name, " is already defined by ", to_string(old->origin),
-                                     ", so ", to_string(op.origin), " cannot define it"));
+    OpImpl* const old = registry_.find(op.name);
+    if (old != nullptr) {
+      if (definition.redefinition == Redefinition::Refuse ||
+          old->origin.module != op.origin.module) {
+        throw RegistrationError(concat(op.name, " is already defined by ", to_string(old->origin),
+                                       ", so ", to_string(op.origin), " cannot define it"));
+      }
+      redefined_ops_.push_back(OpPtr::share(old));
     }
+    undo_.emplace_back([&op, old] {
+      Registry& registry = Registry::get();
+      registry.live.erase(&op);
+      if (old != nullptr) registry.named.find(op.name)->second = OpPtr::share(old);
+      if (old == nullptr) registry.named.erase(op.name);
+    });
+    registry_.named[op.name] = definition.op;
+    registry_.live.insert(&op);
     changed_.insert(&op);
     if (definition.body) attach(op, definition.body);
-    if (!is_new && definition.redefinition == Redefinition::TakeOverKernels) take_over(op, *old);
+    if (old != nullptr && definition.redefinition == Redefinition::TakeOverKernels) {
+      for (const auto& kernel : old->kernels) {
+        if (!can_take_over(op, *old, *kernel)) continue;
+        kernel->is_shared = true;
+        attach(op, kernel);
+      }
+    }
     attach_waiting(op);
   }
 
   void add(const Addition& addition) {
     const std::shared_ptr<Kernel>& kernel = addition.kernel;
     check_slot(*kernel);
+    kernel->serial = ++registry_.last_serial;
     if (kernel->role == Role::Fallback) {
-      check_owner(registry_.fallbacks_of(kernel->target), *kernel);
       append(registry_.fallbacks[kernel->target], kernel);
       change_ops_of(kernel->target);
-    } else if (OpImpl* const op = addition.op ? addition.op.get() : find(kernel->target)) {
+    } else if (OpImpl* const op =
+                   addition.op ? addition.op.get() : registry_.find(kernel->target)) {
       check_owner(op->kernels, *kernel);
       attach(*op, kernel);
     } else {
-      check_owner(registry_.waiting[kernel->target], *kernel);
       append(registry_.waiting[kernel->target], kernel);
     }
-  }
-
-  void remove(Kernel& kernel) {
-    if (kernel.role == Role::Fallback) {
-      if (erase(registry_.fallbacks[kernel.target], kernel)) change_ops_of(kernel.target);
-    }
-    for (OpImpl* const op : std::exchange(kernel.ops, {})) {
-      erase(op->kernels, kernel);
-      changed_.insert(op);
-    }
-  }
-
-  void remove(OpImpl& op) {
-    if (op.is_removed) return;
-    detach(op);
-    changed_.insert(&op);
-    if (find(op.name) != &op) return;
-    const auto entry = registry_.named.find(op.name);
-    dropped_ops_.push_back(std::move(entry->second));
-    registry_.named.erase(entry);
-  }
-
-  /// Takes the op out of everything but `named`.
-  void detach(OpImpl& op) {
-    op.is_removed = true;
-    registry_.live.erase(&op);
-    for (const auto& kernel : op.kernels) std::erase(kernel->ops, &op);
-    dropped_kernels_ = std::exchange(op.kernels, {});
-  }
-
-  void change_ops_with(const Kernel& kernel) {
-    changed_.insert(kernel.ops.begin(), kernel.ops.end());
-  }
-
-  OpImpl* find(std::string_view name) const {
-    const auto found = registry_.named.find(name);
-    return found != registry_.named.end() ? found->second.get() : nullptr;
   }
 
   /// Gives every changed op its new table. All are built before the first is seen.
@@ -184,11 +189,12 @@ class Transaction {
     std::vector<std::unique_ptr<OwnedTable>> tables;
     tables.reserve(changed_.size());
     replaced_.reserve(changed_.size());
+    const History& of_every_op = registry_.fallbacks_of("");
     for (const OpImpl* op : changed_) {
-      tables.push_back(op->is_removed ? build_removed_table()
-                                      : build_table(op->signature, op->kernels,
-                                                    registry_.fallbacks_of(op->name_space()),
-                                                    registry_.fallbacks_of("")));
+      tables.push_back(op->is_removed
+                           ? build_removed_table()
+                           : build_table(op->signature, op->kernels,
+                                         registry_.fallbacks_of(op->name_space()), of_every_op));
     }
     auto table = tables.begin();
     for (OpImpl* op : changed_) {
@@ -200,47 +206,41 @@ class Transaction {
     undo_.clear();
   }
 
- private:
-  void append(Kernels& history, const std::shared_ptr<Kernel>& kernel) {
-    history.push_back(kernel);
-    undo_.emplace_back([&history] { history.pop_back(); });
+  void append(History& history, const std::shared_ptr<Kernel>& kernel) {
+    check_owner(history, *kernel);
+    undo_.emplace_back([&history, &added = *kernel] { history.erase(added); });
+    history.add(kernel);
   }
 
-  bool erase(Kernels& history, const Kernel& kernel) {
-    const auto found = std::find_if(history.begin(), history.end(),
-                                    [&](const auto& each) { return each.get() == &kernel; });
-    if (found == history.end()) return false;
-    dropped_kernels_.push_back(std::move(*found));
-    history.erase(found);
+  bool take_out(History& history, const Kernel& kernel) {
+    if (history.find(kernel) == history.end()) return false;
+    undo_.emplace_back([this, &history] {
+      // A transaction removes one kernel, so that is all that it has dropped.
+      dropped_kernels_.move_to(history, **dropped_kernels_.begin());
+    });
+    history.move_to(dropped_kernels_, kernel);
     return true;
   }
 
   void attach(OpImpl& op, const std::shared_ptr<Kernel>& kernel) {
     check_fit(op, *kernel);
-    append(op.kernels, kernel);
+    undo_.emplace_back([&op, &attached = *kernel] {
+      std::erase(attached.ops, &op);
+      op.kernels.erase(attached);
+    });
+    op.kernels.add(kernel);
     kernel->ops.push_back(&op);
-    undo_.emplace_back([attached = kernel.get()] { attached->ops.pop_back(); });
     changed_.insert(&op);
-  }
-
-  void take_over(OpImpl& op, const OpImpl& old) {
-    for (const auto& kernel : old.kernels) {
-      if (kernel->role == Role::Body || !can_take_over(op, old, *kernel)) continue;
-      kernel->shared = true;
-      attach(op, kernel);
-    }
   }
 
   void attach_waiting(OpImpl& op) {
     const auto found = registry_.waiting.find(op.name);
     if (found == registry_.waiting.end()) return;
-    for (const auto& kernel : found->second) {
-      check_owner(op.kernels, *kernel);
-      attach(op, kernel);
+    // Oldest first, as if each were registered now.
+    for (auto each = found->second.end(); each != found->second.begin();) {
+      check_owner(op.kernels, **--each);
+      attach(op, *each);
     }
-    undo_.emplace_back(
-        [this, &op, kernels = found->second] { registry_.waiting[op.name] = kernels; });
-    registry_.waiting.erase(found);
   }
 
   void change_ops_of(std::string_view name_space) {
@@ -250,8 +250,9 @@ class Transaction {
   }
 
   // These outlive the lock, because releasing a kernel can run any code.
-  Kernels dropped_kernels_;
-  std::vector<OpPtr> dropped_ops_;
+  History dropped_kernels_;
+  OpPtr removed_op_;
+  std::vector<OpPtr> redefined_ops_;
   std::vector<std::unique_ptr<OwnedTable>> replaced_;
 
   std::unique_lock<std::mutex> lock_{registry_mutex()};
@@ -264,17 +265,29 @@ class Transaction {
 
 void commit(const Batch& batch) {
   require_first_copy();
-  Transaction transaction;
-  for (const Definition& definition : batch.definitions) transaction.define(definition);
-  for (const Addition& addition : batch.additions) transaction.add(addition);
-  transaction.publish();
+  Transaction().commit(batch);
+}
+
+Registration registration_of(const std::shared_ptr<Kernel>& kernel) {
+  return Access::make<Registration>(std::make_shared<const Claim>(kernel));
+}
+
+Registration add(const Addition& addition) {
+  Registration registration = registration_of(addition.kernel);
+  commit({.additions = {addition}});
+  return registration;
+}
+
+Claim::~Claim() {
+  const std::shared_ptr<Kernel> held = kernel.lock();
+  if (held && held->code != nullptr) Transaction().make_permanent(*held);
 }
 
 Kernels kernels_left_behind(const Definition& definition) {
   const OpImpl& op = *definition.op;
   Kernels left;
-  const Transaction transaction;
-  const OpImpl* const old = transaction.find(op.name);
+  const std::lock_guard lock(registry_mutex());
+  const OpImpl* const old = Registry::get().find(op.name);
   if (old == nullptr || old->origin.module != op.origin.module) return left;
   for (const auto& kernel : old->kernels) {
     if (kernel->role != Role::Body && !can_take_over(op, *old, *kernel)) left.push_back(kernel);
@@ -283,28 +296,43 @@ Kernels kernels_left_behind(const Definition& definition) {
 }
 
 Kernels kernels_of(const OpImpl& op) {
+  Kernels kernels;
+  {
+    const std::lock_guard lock(registry_mutex());
+    kernels.assign(op.kernels.begin(), op.kernels.end());
+  }
+  std::ranges::sort(kernels, {}, &Kernel::serial);
+  return kernels;
+}
+
+std::shared_ptr<Kernel> kernel_in_force(const OpImpl& op, Word key) {
   const std::lock_guard lock(registry_mutex());
-  return op.kernels;
+  return op.kernels.newest(key, 0);
+}
+
+std::shared_ptr<Kernel> next_unshared_kernel(const OpImpl& op, const Kernel* previous) noexcept {
+  const std::lock_guard lock(registry_mutex());
+  const History& history = op.kernels;
+  for (auto each = previous != nullptr ? history.after(*previous) : history.begin();
+       each != history.end(); ++each) {
+    // The answer is kept, because the count rises for a moment whenever the op gets a new table,
+    // and a kernel must not vanish between the passes of a collection.
+    bool& is_shared = (*each)->is_shared;
+    if (is_shared)
+      is_shared =
+          each->use_count() > 1 + std::ranges::count(owned(*op.table.load()).kernels, *each);
+    if (!is_shared) return *each;
+  }
+  return nullptr;
 }
 
 void set_python_entry(Kernel& kernel, void* callable) {
-  Transaction transaction;
-  kernel.python = callable;
-  transaction.change_ops_with(kernel);
-  transaction.publish();
+  Transaction().set_python_entry(kernel, callable);
 }
 
-void remove_kernel(Kernel& kernel) {
-  Transaction transaction;
-  transaction.remove(kernel);
-  transaction.publish();
-}
+void remove_kernel(Kernel& kernel) { Transaction().remove(kernel); }
 
-void remove_op(OpImpl& op) {
-  Transaction transaction;
-  transaction.remove(op);
-  transaction.publish();
-}
+void remove_op(OpImpl& op) { Transaction().remove(op); }
 
 OpImpl::~OpImpl() {
   Transaction().detach(*this);

@@ -31,10 +31,21 @@ struct Batch {
 /// Applies all of the batch, or throws RegistrationError and applies none.
 FASTDISPATCH_API void commit(const Batch& batch);
 
-inline Registration add(const Addition& addition) {
-  commit({.additions = {addition}});
-  return Access::make<Registration>(addition.kernel);
-}
+/// Made before the kernel is committed, so that nothing can fail afterwards.
+FASTDISPATCH_API Registration registration_of(const std::shared_ptr<Kernel>& kernel);
+
+FASTDISPATCH_API Registration add(const Addition& addition);
+
+/// What the copies of a Registration share. When it goes nobody can remove the kernel any more, so
+/// those under it can never run again, and the ones that it has replaced are released.
+struct Claim {
+  explicit Claim(const std::shared_ptr<Kernel>& registered) noexcept : kernel(registered) {}
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim();
+
+  const std::weak_ptr<Kernel> kernel;
+};
 
 /// The kernels of the op now under the name that `definition` could not take over.
 FASTDISPATCH_API Kernels kernels_left_behind(const Definition& definition);
@@ -42,10 +53,18 @@ FASTDISPATCH_API Kernels kernels_left_behind(const Definition& definition);
 /// Its registrations now, oldest first.
 FASTDISPATCH_API Kernels kernels_of(const OpImpl& op);
 
+/// The op's newest kernel for a key and any backend, or null.
+FASTDISPATCH_API std::shared_ptr<Kernel> kernel_in_force(const OpImpl& op, Word key);
+
+/// Goes through the kernels that no other op holds, from null to null, for Python's collector. The
+/// op has lost its name, so none will take them over.
+FASTDISPATCH_API std::shared_ptr<Kernel> next_unshared_kernel(const OpImpl& op,
+                                                              const Kernel* previous) noexcept;
+
 /// Lets calls go straight to a Python callable that was not known when its kernel was registered.
 FASTDISPATCH_API void set_python_entry(Kernel& kernel, void* callable);
 
-/// These two do nothing the second time.
+/// These two do nothing the second time. If they throw, they have changed nothing.
 FASTDISPATCH_API void remove_kernel(Kernel& kernel);
 FASTDISPATCH_API void remove_op(OpImpl& op);
 

@@ -1,6 +1,8 @@
 // The ABI version, symbol visibility and compiler hints.
 #pragma once
 
+#include <string>  // for the standard library's macros
+
 // Covers every layout and inline function in these headers. Raise it when one changes.
 #ifndef FASTDISPATCH_ABI_VERSION
 #define FASTDISPATCH_ABI_VERSION 2
@@ -8,7 +10,35 @@
 
 #define FASTDISPATCH_DETAIL_PASTE(a, b) a##b
 #define FASTDISPATCH_DETAIL_JOIN(a, b) FASTDISPATCH_DETAIL_PASTE(a, b)
-#define FASTDISPATCH_ABI FASTDISPATCH_DETAIL_JOIN(v, FASTDISPATCH_ABI_VERSION)
+#define FASTDISPATCH_DETAIL_QUOTE(a) #a
+#define FASTDISPATCH_DETAIL_TEXT(a) FASTDISPATCH_DETAIL_QUOTE(a)
+
+// Strings and containers cross these headers, so both sides must lay them out alike.
+#if defined(_LIBCPP_VERSION)
+#define FASTDISPATCH_DETAIL_STDLIB FASTDISPATCH_DETAIL_JOIN(_libcxx_abi_, _LIBCPP_ABI_VERSION)
+#elif defined(_MSVC_STL_VERSION)
+#define FASTDISPATCH_DETAIL_STDLIB \
+  FASTDISPATCH_DETAIL_JOIN(_msvc_iterator_debug_level_, _ITERATOR_DEBUG_LEVEL)
+#elif defined(__GLIBCXX__) && !_GLIBCXX_USE_CXX11_ABI
+#define FASTDISPATCH_DETAIL_STDLIB _cxx11_abi_0
+#else
+#define FASTDISPATCH_DETAIL_STDLIB
+#endif
+
+#if defined(__GLIBCXX__) && defined(_GLIBCXX_DEBUG)
+#define FASTDISPATCH_DETAIL_STDLIB_MODE _glibcxx_debug
+#elif defined(_MSVC_STL_VERSION) && defined(_DEBUG)
+#define FASTDISPATCH_DETAIL_STDLIB_MODE _debug_runtime
+#else
+#define FASTDISPATCH_DETAIL_STDLIB_MODE
+#endif
+
+// The ABI tag, such as v2 or v2_glibcxx_debug. It names the inline namespace, so code with another
+// tag does not link, and the linker's message shows why.
+#define FASTDISPATCH_ABI                                     \
+  FASTDISPATCH_DETAIL_JOIN(                                  \
+      FASTDISPATCH_DETAIL_JOIN(v, FASTDISPATCH_ABI_VERSION), \
+      FASTDISPATCH_DETAIL_JOIN(FASTDISPATCH_DETAIL_STDLIB, FASTDISPATCH_DETAIL_STDLIB_MODE))
 
 #if !defined(_WIN32)
 #define FASTDISPATCH_API __attribute__((visibility("default")))

@@ -53,15 +53,17 @@ FASTDISPATCH_API void load_library(const std::string& path);
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI
 
-/// The one entry that every ABI version keeps, so that a mismatch can be reported.
-extern "C" FASTDISPATCH_API bool fastdispatch_add_library(int abi_version, const char* name_space,
+/// The one entry that every ABI version keeps, so that a mismatch can be reported. Past the
+/// version, `label` is that version's own: here the ABI tag, a space and the block's namespace.
+extern "C" FASTDISPATCH_API bool fastdispatch_add_library(int abi_version, const char* label,
                                                           void (*block)()) noexcept;
 
-#define FASTDISPATCH_DETAIL_LIBRARY(name_space, library, block)                \
-  static void block(::fastdispatch::Library&);                                 \
-  [[maybe_unused]] static const bool FASTDISPATCH_DETAIL_JOIN(block, _added) = \
-      fastdispatch_add_library(FASTDISPATCH_ABI_VERSION, #name_space,          \
-                               reinterpret_cast<void (*)()>(&(block)));        \
+#define FASTDISPATCH_DETAIL_LIBRARY(name_space, library, block)                            \
+  static void block(::fastdispatch::Library&);                                             \
+  [[maybe_unused]] static const bool FASTDISPATCH_DETAIL_JOIN(block, _added) =             \
+      fastdispatch_add_library(FASTDISPATCH_ABI_VERSION,                                   \
+                               FASTDISPATCH_DETAIL_TEXT(FASTDISPATCH_ABI) " " #name_space, \
+                               reinterpret_cast<void (*)()>(&(block)));                    \
   static void block(::fastdispatch::Library&(library))
 
 /// Opens a block that runs when its library is loaded. A library may have many.

@@ -26,21 +26,25 @@ struct FallbackOptions {
   bool override = false;
 };
 
+namespace detail {
+struct Claim;
+}  // namespace detail
+
 /// Dropping it removes nothing.
 class Registration {
  public:
   Registration() noexcept = default;
 
   /// Does not wait: the kernel is released once the calls inside it have returned. A second call
-  /// does nothing.
+  /// does nothing. If it throws std::bad_alloc, the kernel stays and can still be removed.
   FASTDISPATCH_API void remove() const;
 
  private:
   friend struct detail::Access;
-  explicit Registration(std::weak_ptr<detail::Kernel> kernel) noexcept
-      : inside_(std::move(kernel)) {}
+  explicit Registration(std::shared_ptr<const detail::Claim> claim) noexcept
+      : inside_(std::move(claim)) {}
 
-  std::weak_ptr<detail::Kernel> inside_;
+  std::shared_ptr<const detail::Claim> inside_;
 };
 
 namespace detail {

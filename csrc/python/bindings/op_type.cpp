@@ -24,8 +24,9 @@ int traverse_op(PyObject* self, visitproc visit, void* arg) noexcept {
   if (!is_sole_holder(self)) return 0;
   Py_VISIT(self);
   // Nothing waits for Python while it holds the registry's lock, so the collector may take it.
-  for (const auto& kernel : detail::kernels_of(*as_op(self).impl)) {
-    if (!kernel->is_python || kernel->shared) continue;
+  std::shared_ptr<detail::Kernel> kernel;
+  while ((kernel = detail::next_unshared_kernel(*as_op(self).impl, kernel.get())) != nullptr) {
+    if (!kernel->is_python) continue;
     if (const int stop = as_python(*kernel)->traverse(visit, arg)) return stop;
   }
   return 0;
@@ -35,7 +36,10 @@ int clear_op(PyObject* self) noexcept {
   if (!is_sole_holder(self)) return 0;
   OpImpl& impl = *as_op(self).impl;
   const Ref held_by_op = Ref::steal(static_cast<PyObject*>(impl.python.exchange(nullptr)));
-  detail::remove_op(impl);
+  try {
+    detail::remove_op(impl);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its destructor needs no memory
+  }
   return 0;
 }
 

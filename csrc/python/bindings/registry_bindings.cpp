@@ -3,11 +3,11 @@
 
 #include <tuple>
 
+#include "core/api/library.h"
 #include "core/base/text.h"
 #include "core/dispatch/dispatch_table.h"
 #include "core/registry/registry.h"
 #include "fastdispatch/errors.h"
-#include "fastdispatch/library.h"
 #include "python/arguments/boxing.h"
 #include "python/arguments/convert.h"
 #include "python/bindings/bindings.h"
@@ -33,11 +33,12 @@ Word word_or_zero(py::handle key) { return key.is_none() ? 0 : detail::word_of(k
 
 std::shared_ptr<Kernel> make_python_kernel(py::handle function, Kernel::Role role, py::handle key,
                                            bool may_override, const Origin& origin,
-                                           PyObject* takes = Py_None) {
+                                           PyObject* takes = Py_None, PyObject* code = nullptr) {
   auto kernel = std::make_shared<PythonKernel>(Ref::share(function.ptr()), role, takes);
   kernel->key = word_or_zero(key);
   kernel->may_override = may_override;
   kernel->origin = to_core(origin);
+  if (code != nullptr) kernel->code = kernel->kept_code.emplace(Ref::share(code)).get();
   return kernel;
 }
 
@@ -97,19 +98,21 @@ py::object define_function(Schema schema, Word tag_bits, const Origin& origin, b
 }
 
 Registration register_kernel(py::handle op, py::handle key, py::handle backend, bool may_override,
-                             const Origin& origin, py::handle function, py::handle takes) {
+                             const Origin& origin, py::handle code, py::handle function,
+                             py::handle takes) {
   OpImpl& impl = impl_of(op);
-  const auto kernel =
-      make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin, takes.ptr());
+  const auto kernel = make_python_kernel(function, Kernel::Role::Kernel, key, may_override, origin,
+                                         takes.ptr(), code.ptr());
   kernel->backend = word_or_zero(backend);
   kernel->target = impl.name;
   return detail::add({kernel, OpPtr::share(&impl)});
 }
 
 Registration register_fallback(const py::str& name_space, py::handle key, bool may_override,
-                               const Origin& origin, py::handle function, py::handle takes) {
-  const auto kernel =
-      make_python_kernel(function, Kernel::Role::Fallback, key, may_override, origin, takes.ptr());
+                               const Origin& origin, py::handle code, py::handle function,
+                               py::handle takes) {
+  const auto kernel = make_python_kernel(function, Kernel::Role::Fallback, key, may_override,
+                                         origin, takes.ptr(), code.ptr());
   kernel->target = utf8_of(name_space.ptr());
   return detail::add({kernel});
 }
@@ -131,11 +134,7 @@ py::object run_alone(py::handle op, const Kernel& kernel, py::handle form, const
 }
 
 std::shared_ptr<Kernel> newest_kernel(py::handle op, Word key) {
-  const detail::Kernels kernels = detail::kernels_of(impl_of(op));
-  const auto newest = std::find_if(kernels.rbegin(), kernels.rend(), [&](const auto& kernel) {
-    return kernel->key == key && kernel->backend == 0;
-  });
-  return newest != kernels.rend() ? *newest : nullptr;
+  return detail::kernel_in_force(impl_of(op), key);
 }
 
 py::object kernel_at(py::handle op, py::handle key) {
@@ -228,9 +227,13 @@ void bind_registry(py::module_& module) {
     return to_pybind(make_text(detail::no_such_op(printable(name.ptr()))));
   });
   module.def("load_library", [](const std::string& path) {
-    // Another thread's load may be waiting for the GIL while it holds the loader's lock.
-    const WithoutGil released;
-    load_library(path);
+    std::function<void()> revoke;
+    {
+      // Another thread's load may be waiting for the GIL while it holds the loader's lock.
+      const WithoutGil released;
+      revoke = detail::load_revocably(path);
+    }
+    return py::cpp_function(std::move(revoke));
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <vector>
 
 #include "core/dispatch/kernel.h"
@@ -37,6 +38,7 @@ class PythonKernel : public detail::Kernel {
   int traverse(visitproc visit, void* arg) const noexcept;
 
   const SharedRef registered;
+  std::optional<SharedRef> kept_code;  // so that no other object gets the address in Kernel::code
 
  private:
   /// Loads a string's function the first time.

@@ -105,8 +105,7 @@ void Profile::begin() {
   try {
     const auto first = std::make_shared<ProfileFallback<Entry::Top>>(top_layer);
     const auto last = std::make_shared<ProfileFallback<Entry::Bottom>>(bottom_layer);
-    fallbacks_ = {detail::Access::make<Registration>(first),
-                  detail::Access::make<Registration>(last)};
+    fallbacks_ = {detail::registration_of(first), detail::registration_of(last)};
     detail::commit({.additions = {{first}, {last}}});
     open();
     const std::lock_guard lock(Running::get().mutex);

@@ -197,13 +197,6 @@ void turn_off_again(ThreadState& state, Word revived) noexcept {
   state.handlers.off |= revived & state.handlers.running;
 }
 
-/// Modes and states leave from a Python method, whose call into this module can hit the recursion
-/// limit although the entering one, once specialised, did not. That would leave them on for good.
-void require_room_to_leave() {
-  if (Py_EnterRecursiveCall(" while entering a mode or state") != 0) throw_python_error();
-  Py_LeaveRecursiveCall();
-}
-
 }  // namespace
 
 const ModeEntry* innermost_mode(PyObject* entries) noexcept {
@@ -212,7 +205,6 @@ const ModeEntry* innermost_mode(PyObject* entries) noexcept {
 }
 
 void enter(PyObject* owner, const Effect& effect) {
-  if (effect.replaces || (effect.included & detail::kModes) != 0) require_room_to_leave();
   ThreadState& state = synced_state();
   const CollectorPause pause;
   const Word wanted_on = effect.replaces ? kLayerMask : effect.included & kLayerMask;

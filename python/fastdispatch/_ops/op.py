@@ -134,11 +134,12 @@ class Op(_core.OpBase, Generic[P, R]):
         slot that another module holds. A ``"package.module:function"`` is imported on its first
         call.
         """
-        slot, origin = _slot(key), origin_of(caller_frame())
+        frame = caller_frame()
+        slot, origin, code = _slot(key), origin_of(frame), frame.f_code
         limit = None if backend is None else _core.key(backend)
         what = f"the {'default' if slot is None else slot.name!r} kernel of {self.name}"
         fit = partial(parameters_taken, self.name, self._shape)
-        commit = partial(_core.register_kernel, self, slot, limit, bool(override), origin)
+        commit = partial(_core.register_kernel, self, slot, limit, bool(override), origin, code)
         return now_or_as_decorator(fn, what, fit, origin, commit)
 
     def kernel(self, key: Key | str) -> Callable[..., Any] | None:

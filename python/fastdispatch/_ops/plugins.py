@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from .._base.registration_log import Mark, loading
+from .._base.registration_log import Change, Mark, loads
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -24,8 +24,8 @@ _plugin_of_module: dict[str, str] = {}
 def load_plugins(group: str) -> None:
     """Import the installed entry points of a group, in the order of their names.
 
-    A plugin that fails is one `RuntimeWarning`, and is not tried again. The ops, kernels and
-    fallbacks of the modules whose import failed are removed. ``FASTDISPATCH_NO_PLUGINS=1`` in the
+    A plugin that fails is one `RuntimeWarning`, and is not tried again. What the modules whose
+    import failed have registered, loaded or enabled is undone. ``FASTDISPATCH_NO_PLUGINS=1`` in the
     environment makes this do nothing.
     """
     if not isinstance(group, str):
@@ -82,13 +82,19 @@ def _label(entry: EntryPoint) -> str:
 
 
 def _load(entry: EntryPoint) -> None:
-    made: list[tuple[ModuleSpec, Callable[[], None] | None, Mark]] = []
+    made: list[tuple[ModuleSpec, Change]] = []
 
-    def record(mark: Mark, undo: Callable[[], None] | None) -> None:
-        importing = next(_imports_under_way(sys._getframe()), ModuleSpec(entry.module, None))
-        made.append((importing, undo, mark))
+    def record(change: Change, is_on_its_stack: bool) -> None:
+        if is_on_its_stack:
+            importing = next(_imports_under_way(sys._getframe()), ModuleSpec(entry.module, None))
+            made.append((importing, change))
+        elif change.mark is not None and _package(change.mark.module) == _package(entry.module):
+            # A thread or greenlet that the plugin has started runs code of the plugin's package.
+            spec = getattr(sys.modules.get(change.mark.module), "__spec__", None)
+            if spec is not None and _is_importing(spec):
+                made.append((spec, change))
 
-    outer, loading.record = loading.record, record
+    loads[sys._getframe()] = record
     try:
         module = import_module(entry.module)
         # If the program imports the plugin first, the plugin imports its library, which calls
@@ -97,14 +103,27 @@ def _load(entry: EntryPoint) -> None:
             entry.load()
         _plugin_of_module[entry.module] = _label(entry)
     finally:
-        loading.record = outer
+        del loads[sys._getframe()]
         # After a success too, for the plugin may have caught the failure of an optional module.
-        label = _label(entry) if made else ""
-        for importing, undo, mark in reversed(made):
-            if undo is not None and _has_failed(importing):
+        _undo_failed_imports(made, _label(entry) if made else "")
+
+
+def _undo_failed_imports(made: list[tuple[ModuleSpec, Change]], label: str) -> None:
+    """Undo what they did, and remember that the plugin gave the rest."""
+    wanted: set[Hashable] = set()  # settings that a sound module has asked for since
+    while made:
+        importing, (mark, setting, undo) = made.pop()
+        if _has_failed(importing):
+            if undo is not None and setting not in wanted:
                 undo()
-            else:
-                _plugin_of_mark[mark] = label
+        elif setting is not None:
+            wanted.add(setting)
+        if mark is not None and (undo is None or not _has_failed(importing)):
+            _plugin_of_mark[mark] = label
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def _is_importing(spec: object) -> bool:

@@ -98,12 +98,13 @@ def fallback(
     the function; with ``fn`` it returns a `Registration`. A ``"package.module:function"`` is
     imported on its first call.
     """
-    found, origin = _core.key(key), origin_of(caller_frame())
+    frame = caller_frame()
+    found, origin, code = _core.key(key), origin_of(frame), frame.f_code
     if not isinstance(namespace, str | None):
         raise TypeError(f"namespace must be a str, not {type(namespace).__name__}")
     if namespace == "":
         raise ValueError("namespace is empty; leave it out to serve every op")
 
     what = f"the {found.name!r} fallback for " + (f"{namespace}::*" if namespace else "every op")
-    commit = partial(_core.register_fallback, namespace or "", found, bool(override), origin)
+    commit = partial(_core.register_fallback, namespace or "", found, bool(override), origin, code)
     return now_or_as_decorator(fn, what, check_fallback, origin, commit)

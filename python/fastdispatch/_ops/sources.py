@@ -4,7 +4,7 @@ import importlib
 import os
 
 from .. import _core
-from .._base.registration_log import loading, note
+from .._base.registration_log import loads, note, note_setting
 from .kernels import kernels_of
 
 
@@ -13,9 +13,10 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
     Loading it again does nothing. It is never unloaded.
     """
-    before = None if loading.record is None else _cpp_origins()
-    _core.load_library(os.fsencode(path))
+    before = _cpp_origins() if loads else None
+    revoke = _core.load_library(os.fsencode(path))
     if before is not None:
+        note_setting(os.path.realpath(path), revoke)
         for origin in _cpp_origins() - before:
             note(origin, None, undo=None)
 

@@ -1,4 +1,4 @@
-// Built for another ABI version. It needs no symbol of that version, so the loader lets it in.
+// Built for another ABI tag. It needs no symbol with that tag, so the loader lets it in.
 #include <fastdispatch/library.h>
 
 #include <cstdlib>

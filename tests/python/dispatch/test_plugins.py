@@ -128,6 +128,86 @@ def test_only_what_the_failed_modules_registered_is_gone(run):
     """) == ["['jax', 'numpy']", "['host::f'] default False"]
 
 
+@pytest.fixture
+def run_plugin(run, tmp_path):
+    """Runs a snippet beside a plugin of the group `local`, whose package is made of `modules`."""
+
+    def run_beside(source, modules, **env):
+        with zipfile.ZipFile(
+            build_wheel(tmp_path, "local", "[local]\na = local", modules)
+        ) as wheel:
+            wheel.extractall(tmp_path)
+        return run(source, PYTHONPATH=str(tmp_path), **env)
+
+    return run_beside
+
+
+def test_what_a_failed_import_enabled_or_loaded_is_undone(run_plugin, library_path):
+    optional = (
+        "import os, fastdispatch as fd\n"
+        "fd.enable('failed'), fd.enable('both'), fd.enable('before'), fd.disable('stays')\n"
+        "fd.load_library(os.environ['ARRAYS']), fd.load_library(os.environ['EARLY'])\n"
+        "import absent"
+    )
+    main = (
+        "import contextlib, fastdispatch as fd\n"
+        "with contextlib.suppress(ImportError): from . import optional\n"
+        "fd.enable('both')"
+    )
+    source = """
+        import os
+        probe, on = fd.define("a::probe() -> ()"), []
+        for name in ("before", "both", "failed", "stays"):
+            probe.register(fd.layer(name), lambda name=name: on.append(name) or NotImplemented)
+        probe.register("default", lambda: None)
+        fd.enable("before"), fd.enable("stays")
+        fd.load_plugins("local")
+        probe()
+        print(on, list(fd.ops), fd.define("early::twice(int n) -> int").kernel("default"))
+        fd.load_library(os.environ["EARLY"])
+        print(fd.ops["early::twice"](2))
+    """
+    libraries = {name.upper(): str(library_path(name)) for name in ("arrays", "early")}
+    assert run_plugin(source, {"__init__": main, "optional": optional}, **libraries) == [
+        "['before', 'both', 'stays'] ['a::probe'] None",
+        "4",
+    ]
+
+
+def test_a_kernel_from_a_thread_of_a_failed_plugin_is_removed_too(run_plugin):
+    plugin = (
+        "import threading, fastdispatch as fd\n"
+        "def add(): fd.ops['a::f'].register('default', lambda: 'broken', override=True)\n"
+        "thread = threading.Thread(target=add); thread.start(); thread.join()\n"
+        "raise OSError"
+    )
+    source = """
+        f = fd.op(lambda: "body", name="a::f")
+        fd.load_plugins("local")
+        print(f())
+    """
+    assert run_plugin(source, {"__init__": plugin}) == ["body"]
+
+
+def test_a_greenlet_that_runs_while_a_plugin_waits_keeps_what_it_registers(run_plugin):
+    pytest.importorskip("greenlet")
+    plugin = (
+        "import greenlet, fastdispatch as fd\n"
+        "greenlet.getcurrent().parent.switch()\n"
+        "fd.define('a::broken() -> ()')\n"
+        "raise OSError"
+    )
+    source = """
+        import greenlet
+        loader = greenlet.greenlet(fd.load_plugins)
+        loader.switch("local")
+        fd.define("a::mine() -> ()")
+        loader.switch()
+        print(len(seen), *fd.ops)
+    """
+    assert run_plugin(source, {"__init__": plugin}) == ["1 a::mine"]
+
+
 def test_a_plugin_may_be_imported_before_its_library(run):
     source = "import good, host; print(len(seen), 'plugin b_good' in host.f.table())"
     assert run(source) == ["1 True"]
