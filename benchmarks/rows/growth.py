@@ -136,6 +136,44 @@ add_stacking_row("Enter {} guards, and leave them oldest first", time_to_leave, 
 add_stacking_row("Enter {} modes, and leave them in random order", time_to_leave, True)
 
 
+def time_lazy_calls(calls: int, in_place: bool = False, unrelated: int = 0) -> float:
+    import dask.array as da
+
+    import fastdispatch as fd
+    from fastdispatch.dask import install
+
+    time_to_define(unrelated)
+    install("lazy")
+    written = "(a!)" * in_place
+    op = fd.define(f"lazy::shift(Tensor{written} x, int by) -> Tensor{written}", tags="pointwise")
+    op.register("numpy", lambda x, by: x.__iadd__(by) if in_place else x + by)
+    x = op(da.zeros(4, chunks=2), 0)
+    start = time.perf_counter_ns()
+    results = [op(x, by) for by in range(calls)]
+    elapsed = time.perf_counter_ns() - start
+    expected = sum(range(calls)) if in_place else calls - 1
+    require(results[-1].compute().tolist() == [expected] * 4, "the blocks were shifted")
+    return elapsed
+
+
+@GROUP.row("100 calls on Dask arrays, with 3,000 other ops", "no other op", within(1.2))
+def lazy_calls_in_a_crowd(bench: Bench) -> Measurement:
+    return bench.take_turns(
+        lambda: in_fresh_process(time_lazy_calls, 100, False, 3_000),
+        lambda: in_fresh_process(time_lazy_calls, 100),
+        rounds=5,
+    )
+
+
+@GROUP.row("300 writes to a Dask array", "30 writes", within(12))
+def lazy_writes(bench: Bench) -> Measurement:
+    return bench.take_turns(
+        lambda: in_fresh_process(time_lazy_calls, 300, True),
+        lambda: in_fresh_process(time_lazy_calls, 30, True),
+        rounds=5,
+    )
+
+
 @GROUP.row("C++ call, shared by two threads", "one thread", faster(1.7))
 def two_threads(bench: Bench) -> Measurement:
     loops = native.library("fastdispatch_loops")

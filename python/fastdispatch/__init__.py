@@ -34,6 +34,7 @@ from ._ops.op import Op
 from ._ops.registration import Registration, fallback
 from ._ops.registry import define, ops
 from ._state import capture_state, disable, enable, local_keys
+from ._workers import inheritance as _inheritance
 
 # Imported on first use, so that importing the package stays quick.
 _LAZY = {
@@ -131,3 +132,4 @@ _tags.add_standard_tags()
 _atexit.register(_core.begin_exit)
 if hasattr(_os, "register_at_fork"):
     _os.register_at_fork(after_in_child=_core.reset_after_fork)
+_inheritance.watch_for_workers()

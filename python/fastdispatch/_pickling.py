@@ -4,16 +4,34 @@ Besides those below, pickles name ``_state.LocalKeys``, ``_profile.Row``, ``Sche
 ``Schema._argument``, which must stay where they are.
 """
 
+import copyreg
 import sys
 from types import ModuleType
-from typing import Self
+from typing import Any, Self
 
 from ._base.keys import load_key
-from ._ops.op import load_op
+from ._ops.op import Op
+from ._ops.reference import load_op
 from ._state import load_state
 
 # Each is defined beside its class, and is pickled as a member of this module wherever that moves.
 load_key.__module__ = load_op.__module__ = load_state.__module__ = __name__
+
+
+def _reduce_op(op: Op[..., Any]) -> tuple[Any, ...]:
+    """Under cloudpickle, send by value what a worker cannot import. Those are not for storing."""
+    from ._workers.picklers import pickler_modules
+
+    for module in pickler_modules(sys._getframe(1)):
+        if "cloudpickle" in module:
+            from ._workers.op_copy import goes_by_value, reduce_to_copy
+
+            if goes_by_value(op, module):
+                return reduce_to_copy(op)
+    return op.__reduce__()
+
+
+copyreg.pickle(Op, _reduce_op)
 
 
 class _Ignored:

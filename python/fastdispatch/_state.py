@@ -1,6 +1,7 @@
 """The guards that are on: reading them, switching them for the process, and carrying them."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -21,48 +22,71 @@ class LocalKeys(NamedTuple):
 class State(_core.StateBase):
     """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
-    __slots__ = ("_excluded", "_included", "_modes")
+    __slots__ = ("_barred", "_has_enabled", "_included", "_modes")
 
-    def __init__(self, included: KeySet, excluded: KeySet, modes: tuple[Mode, ...]) -> None:
+    def __init__(
+        self, included: KeySet, barred: KeySet, modes: tuple[Mode, ...], has_enabled: bool = True
+    ) -> None:
         self._modes = modes  # innermost first
         self._included = included
-        self._excluded = excluded
+        self._barred = barred
+        self._has_enabled = has_enabled  # among `_included`, which older pickles do not say
 
     def __repr__(self) -> str:
-        return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
+        return f"<state: included {self._included}, excluded {self._barred}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         from ._workers.kernel_manifest import KernelCheck
+        from ._workers.picklers import pickler_modules
 
+        if any(".loky." in f".{each}" for each in pickler_modules(sys._getframe(1))):
+            return _reduce_for_worker(self)  # joblib's pools have a pickler of their own
         # In a worker, one mode checks the kernels of the running job. It must not be stored.
         modes = tuple(mode for mode in self._modes if type(mode) is not KernelCheck)
-        return load_state, (self._included, self._excluded, modes)
+        return load_state, (self._included, self._barred, modes, self._has_enabled)
 
-    def _included_or_enabled(self) -> KeySet:
-        """Return what another process must include, since `enable` holds only in this one."""
-        return self._included | (_core.enabled_layers() - self._excluded)
+    @property
+    def _excluded(self) -> KeySet:
+        """What entering turns off, which includes the layers that were enabled only since."""
+        enabled = _enabled_layers()
+        if enabled._word and self._has_enabled:
+            return self._barred | (enabled - self._included)
+        return self._barred
+
+    def _inside(self, mode: Mode) -> "State":
+        """Return this state with one more mode, outside its own."""
+        return State(self._included, self._barred, (*self._modes, mode), self._has_enabled)
 
 
-def load_state(included: KeySet, excluded: KeySet, modes: tuple[object, ...]) -> State:
+def _enabled_layers() -> KeySet:
+    """Leave out the profiler's, since a profile sees every thread whatever state that is in."""
+    enabled = _core.enabled_layers()
+    if not enabled._word:
+        return enabled
+    return KeySet(*(key for key in enabled if not key.name.startswith("fastdispatch.profile")))
+
+
+def load_state(
+    included: KeySet, excluded: KeySet, modes: tuple[object, ...], has_enabled: bool = False
+) -> State:
     """Unpickle a state, without the placeholders that _pickling.py puts among its modes."""
-    return State(included, excluded, tuple(mode for mode in modes if isinstance(mode, Mode)))
+    kept = tuple(mode for mode in modes if isinstance(mode, Mode))
+    return State(included, excluded, kept, has_enabled)
 
 
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
     from ._workers.kernel_manifest import KernelManifest
 
-    included = state._included_or_enabled()
-    return _load_in_worker, (included, state._excluded, state._modes, KernelManifest())
+    parts = state._included, state._barred, state._modes, state._has_enabled
+    return _load_in_worker, (KernelManifest(), *parts)
 
 
-def _load_in_worker(
-    included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], manifest: Any
-) -> State:
+def _load_in_worker(manifest: Any, *parts: Any) -> State:
     """Load the sender's kernels, and return a state that refuses to run others."""
     from ._workers.kernel_manifest import KernelCheck
 
     manifest.load()
-    return State(included, excluded, (*modes, KernelCheck(manifest)))
+    return State(*parts)._inside(KernelCheck(manifest))
 
 
 @functools.cache
@@ -82,12 +106,14 @@ def local_keys() -> LocalKeys:
 def capture_state() -> State:
     """Return the guards and modes now, as a context manager for another thread or process.
 
-    It pickles if the modes do. A layer that is off because it is handling the current call is
-    recorded as excluded, and such a mode is left out.
+    Inside it, just the layers that `enable` has turned on now count as enabled. It pickles if the
+    modes do. A layer that is off because it is handling the current call is recorded as excluded,
+    and such a mode is left out.
     """
     _teach_process_pools()
     included, excluded, off = _core.local_keys()
-    return State(included - off, excluded | off, _core.active_modes())
+    excluded |= off
+    return State((included - off) | (_enabled_layers() - excluded), excluded, _core.active_modes())
 
 
 def enable(layer: Key | str) -> None:

@@ -40,6 +40,7 @@ struct Registry {
   NameMap<History> waiting;          // for their op to be defined
   NameMap<History> fallbacks;        // by namespace
   std::vector<std::string> failed_libraries;
+  std::uint64_t revision = 0;
   std::uint64_t last_serial = 0;
   History none;  // nothing is ever added to it
 };
@@ -80,8 +81,10 @@ class Transaction {
     for (const Definition& definition : batch.definitions) define(definition);
     for (const Addition& addition : batch.additions) add(addition);
     publish();
-    for (const Definition& definition : batch.definitions)
-      registry_.waiting.erase(definition.op->name);
+    for (const Definition& definition : batch.definitions) {
+      if (definition.redefinition != Redefinition::LeaveName)
+        registry_.waiting.erase(definition.op->name);
+    }
   }
 
   void remove(Kernel& kernel) {
@@ -139,6 +142,12 @@ class Transaction {
  private:
   void define(const Definition& definition) {
     OpImpl& op = *definition.op;
+    if (definition.redefinition == Redefinition::LeaveName) {
+      registry_.live.insert(&op);  // if this is undone, the op's destructor takes it out
+      changed_.insert(&op);
+      if (definition.body) attach(op, definition.body);
+      return;
+    }
     OpImpl* const old = registry_.find(op.name);
     if (old != nullptr) {
       if (definition.redefinition == Redefinition::Refuse ||
@@ -203,6 +212,7 @@ class Transaction {
         replaced_.emplace_back(const_cast<OwnedTable*>(&owned(*old)));
       open_shortcuts(*op);
     }
+    ++registry_.revision;
     undo_.clear();
   }
 
@@ -360,6 +370,16 @@ std::vector<std::string> op_names() {
 std::size_t op_count() {
   const std::lock_guard lock(registry_mutex());
   return Registry::get().named.size();
+}
+
+bool is_removed(const OpImpl& op) {
+  const std::lock_guard lock(registry_mutex());
+  return op.is_removed;
+}
+
+std::uint64_t registry_revision() {
+  const std::lock_guard lock(registry_mutex());
+  return Registry::get().revision;
 }
 
 std::string no_such_op(std::string_view name) {

@@ -9,8 +9,9 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
-/// What defining an op does when its own module has defined the name before.
-enum class Redefinition : std::uint8_t { Refuse, StartAfresh, TakeOverKernels };
+/// What defining an op does when its own module has defined the name before. An op that is
+/// defined with LeaveName is not found by its name, whoever holds that.
+enum class Redefinition : std::uint8_t { Refuse, StartAfresh, TakeOverKernels, LeaveName };
 
 struct Definition {
   OpPtr op;
@@ -73,6 +74,11 @@ FASTDISPATCH_API OpPtr find_op(std::string_view name);
 FASTDISPATCH_API std::vector<std::string> op_names();
 FASTDISPATCH_API std::size_t op_count();
 FASTDISPATCH_API std::string no_such_op(std::string_view name);
+
+FASTDISPATCH_API bool is_removed(const OpImpl& op);
+
+/// Grows with each change to any op's kernels.
+FASTDISPATCH_API std::uint64_t registry_revision();
 
 /// Notes why a linked library registered nothing, for no_such_op to pass on.
 void note_failed_library(std::string reason);

@@ -96,6 +96,15 @@ void bind_state(py::module_& module) {
     const LocalKeys keys = local_keys();
     return py::make_tuple(wrap(keys.included), wrap(keys.excluded), wrap(detail::key_set_of(off)));
   });
+  module.def("drop_guards", [] {
+    // Python's guards stay below this entry, so that a generator which holds one can leave it.
+    enter(Py_None, {.replaces = true});
+    ThreadState& state = detail::thread_state();
+    state.cpp = {};
+    if (CallStack* const stack = current_call_stack(state)) stack->handled = {};
+  });
+  module.def("watch_thread_starts",
+             [](py::handle callback) { watch_thread_starts(callback.ptr()); });
   module.def("active_modes", [] {
     const std::vector<Ref> modes = active_modes();
     return to_pybind(build_tuple(modes.size(), [&](std::size_t i) { return modes[i]; }));

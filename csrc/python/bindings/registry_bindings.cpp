@@ -1,6 +1,7 @@
 // Defining ops and registering kernels, for the package to wrap.
 #include <pybind11/stl.h>
 
+#include <optional>
 #include <tuple>
 
 #include "core/api/library.h"
@@ -55,12 +56,13 @@ void warn_of_kernels_left_behind(const detail::Definition& definition) {
 }
 
 detail::Definition make_definition(Schema schema, Word tag_bits, const Origin& origin,
-                                   bool takes_over) {
+                                   std::optional<bool> takes_over) {
   TagSet tags;
   detail::Access::inside(tags) = tag_bits;
   return {.op = OpPtr::adopt(new OpImpl(std::move(schema), tags, to_core(origin))),
-          .redefinition = takes_over ? detail::Redefinition::TakeOverKernels
-                                     : detail::Redefinition::StartAfresh};
+          .redefinition = !takes_over   ? detail::Redefinition::LeaveName
+                          : *takes_over ? detail::Redefinition::TakeOverKernels
+                                        : detail::Redefinition::StartAfresh};
 }
 
 py::object commit(const detail::Definition& definition) {
@@ -71,13 +73,15 @@ py::object commit(const detail::Definition& definition) {
   return to_pybind(std::move(op));
 }
 
-py::object define(const Schema& schema, Word tag_bits, const Origin& origin, bool takes_over) {
+py::object define(const Schema& schema, Word tag_bits, const Origin& origin,
+                  std::optional<bool> takes_over) {
   return commit(make_definition(schema, tag_bits, origin, takes_over));
 }
 
-py::object define_function(Schema schema, Word tag_bits, const Origin& origin, bool takes_over,
-                           py::handle body, const py::dict& defaults, std::size_t positional_only,
-                           bool var_args, bool var_kwargs, bool is_unchecked) {
+py::object define_function(Schema schema, Word tag_bits, const Origin& origin,
+                           std::optional<bool> takes_over, py::handle body,
+                           const py::dict& defaults, std::size_t positional_only, bool var_args,
+                           bool var_kwargs, bool is_unchecked) {
   FunctionShape shape{std::vector<Ref>(schema.arguments.size()), positional_only, var_args,
                       var_kwargs, is_unchecked};
   for (const auto& [index, value] : defaults) {
@@ -222,6 +226,8 @@ void bind_registry(py::module_& module) {
   module.def("is_from_function",
              [](py::handle op) { return op_from_python(op.ptr()).parameters->from_function; });
   module.def("op_names", detail::op_names);
+  module.def("is_removed", [](py::handle op) { return detail::is_removed(impl_of(op)); });
+  module.def("registry_revision", detail::registry_revision);
   module.def("op_count", detail::op_count);
   module.def("no_such_op", [](const py::str& name) {
     return to_pybind(make_text(detail::no_such_op(printable(name.ptr()))));

@@ -37,7 +37,26 @@ bool is_unshared(ContextCell& cell) noexcept {
   return Py_TYPE(context)->tp_traverse(context, visit_unshared, &search) == kFound;
 }
 
+#if PY_VERSION_HEX >= 0x030E0000
+constinit PyObject* on_thread_start = nullptr;
+
+/// Python reports the error if this fails.
+int on_context_switch(PyContextEvent, PyObject* context) noexcept {
+  constinit thread_local bool has_switched = false;
+  if (std::exchange(has_switched, true) || context == Py_None || is_exiting) return 0;
+  if (PyErr_Occurred() != nullptr || read_cell().entries == nullptr) return 0;
+  return Ref::steal(PyObject_CallOneArg(on_thread_start, context)) ? 0 : -1;
+}
+#endif
+
 }  // namespace
+
+void watch_thread_starts([[maybe_unused]] PyObject* callback) {
+#if PY_VERSION_HEX >= 0x030E0000
+  on_thread_start = Py_NewRef(callback);
+  if (PyContext_AddWatcher(on_context_switch) < 0) throw_python_error();
+#endif
+}
 
 ContextCell& write_cell() {
   auto& old = const_cast<ContextCell&>(read_cell());

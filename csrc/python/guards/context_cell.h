@@ -57,6 +57,10 @@ class CollectorPause {
   bool was_on_;
 };
 
+/// From now on, calls `callback(context)` in each thread whose first context has guards or modes.
+/// Threads inherit contexts only from Python 3.14, so before that it does nothing.
+void watch_thread_starts(PyObject* callback);
+
 void add_context_cell(PyObject* module);
 
 }  // namespace fastdispatch::python

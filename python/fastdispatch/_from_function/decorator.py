@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial, update_wrapper
 from typing import Any, ParamSpec, TypeVar, overload
 
-from .. import _core
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
 from .._base.registration_log import note
 from .._base.tags import Tag, tag_bits
+from .._ops.birth import define_op
 from .._ops.op import Op
 
 P = ParamSpec("P")
@@ -62,7 +62,7 @@ def op(
 
     function = FunctionSchema(fn, name, caller_frame())
     shape = Shape.of_signature(function.signature)
-    made = _core.define_function(
+    made = define_op(
         function.parse(dispatch_on, mutates),
         tag_bits(tags),
         function.origin,

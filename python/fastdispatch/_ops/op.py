@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 from typing import (
     TYPE_CHECKING,
@@ -19,9 +19,12 @@ from typing import (
 
 from .. import _core
 from .._base.keys import Key
+from .._base.lazy_attribute import LazyAttribute
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
+from .birth import Birth
 from .kernel_signature import parameters_taken
+from .reference import reduce_to_reference
 from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
@@ -65,12 +68,14 @@ class Op(_core.OpBase, Generic[P, R]):
     """An operator: a function whose kernel is chosen at each call. See `op` and `define`."""
 
     __module__ = "fastdispatch"
+    __slots__ = ("__dict__", "__weakref__", "_birth")  # which functools.wraps must not copy
     __signature__ = _LazySignature()
     __code__ = _of_function("__code__")
     __defaults__ = _of_function("__defaults__")
     __kwdefaults__ = _of_function("__kwdefaults__")
 
     if TYPE_CHECKING:
+        _birth: Birth
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
         def below(self, layer: Key | str, /) -> Callable[P, R]: ...
@@ -91,12 +96,12 @@ class Op(_core.OpBase, Generic[P, R]):
         self.__module__ = _core.owner_of(self)
         self.__doc__ = str(_core.schema_of(self))
 
-    @cached_property
+    @LazyAttribute
     def schema(self) -> _core.Schema:
         """The op's parameters and returns."""
         return _core.schema_of(self)
 
-    @cached_property
+    @LazyAttribute
     def _shape(self) -> Shape:
         """An op from a function is given its own."""
         return Shape.of_schema(self.schema)
@@ -170,35 +175,4 @@ class Op(_core.OpBase, Generic[P, R]):
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        if _core.OpIndex().get(self.name) is not self:
-            from pickle import PicklingError
-
-            raise PicklingError(
-                f"cannot pickle this {self.name}: it was removed or defined again, and an op is "
-                "pickled by its name. Give each op a name of its own, or pickle the newer one."
-            )
-        return load_op, (self.name, *self._sources())
-
-    def _sources(self) -> list[str]:
-        """Return its owner, then the module that applied `op` if that is another."""
-        owner = _core.owner_of(self)
-        return list(dict.fromkeys([owner, vars(self).get("_made_by", owner)]))
-
-
-def load_op(name: str, module: str, made_by: str | None = None) -> _core.OpBase:
-    """Unpickle an op, first loading the Python module or kernel library that defines it.
-
-    ``made_by`` is the module that applied `op`, if the function is another's.
-    """
-    ops = _core.OpIndex()
-    for source in (module, made_by):
-        if source is not None and ops.get(name) is None:
-            from .sources import load_source
-
-            load_source(source)
-    if ops.get(name) is None:
-        raise LookupError(
-            f"cannot unpickle the op {name}: loading {made_by or module} did not define it. "
-            "Define it at the top level of a module that this process can import."
-        )
-    return ops[name]
+        return reduce_to_reference(self)

@@ -11,6 +11,7 @@ from .. import _core
 from .._base.keys import Key
 from .._base.origin import Origin, caller_frame, origin_of
 from .._base.registration_log import note
+from .birth import note_kernel
 from .kernel_signature import Takes, check_fallback
 from .lazy_kernel import LazyKernel
 
@@ -51,6 +52,7 @@ def now_or_as_decorator(
         if is_named:
             function = LazyKernel(function, what, fit)
         takes = ... if is_named else fit(function)
+        note_kernel(function)
         # Ctrl-C can arrive as any call returns. `extend` has stored the handle by then, so the
         # kernel is either removed here or handed to the caller's `with`.
         made: list[_core.KernelHandle] = []

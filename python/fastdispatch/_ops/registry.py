@@ -9,6 +9,7 @@ from .. import _core
 from .._base.origin import caller_frame, is_in_function, origin_of
 from .._base.registration_log import note
 from .._base.tags import Tag, tag_bits
+from .birth import define_op
 from .op import Op
 
 
@@ -57,6 +58,6 @@ def define(schema: str, tags: Iterable[Tag | str] | Tag | str = ()) -> Op[..., A
     frame = caller_frame()
     parsed = _core.parse_schema(schema)
     origin = origin_of(frame)
-    made = _core.define(parsed, tag_bits(tags), origin, not is_in_function(frame))
+    made: Op[..., Any] = define_op(parsed, tag_bits(tags), origin, not is_in_function(frame))
     note(origin, made, made.remove)
     return made

@@ -1,50 +1,68 @@
 """The caller's kernels, described so that a worker can load them and prove that it has them."""
 
 import contextlib
+import os
 import threading
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._base import backends
 from .._ops.arguments import inspected
-from .._ops.kernels import kernels_of
+from .._ops.birth import birth_of, has_name
+from .._ops.kernels import Kernel
+from .._ops.lazy_kernel import LazyKernel
 from .._ops.mode import Mode
 from .._ops.op import Op
+from .._ops.reference import sources_of
 from .._ops.registry import ops
 from .._ops.sources import load_source
+from .fingerprint import kernels_for_workers
+from .kernel_code import Code, agree, code_of
 
 _loading = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loading._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class _Kernel(NamedTuple):
-    """A kernel, known by where it was registered. Paths of Python files differ between machines."""
+    """A kernel and where it was registered. Paths of Python files differ between machines."""
 
     slot: str
-    key: str | None
-    backend: str | None
     source: str
     line: int
+    keys: frozenset[str]  # that a call needs to reach it
+    is_fallback: bool
+    function_id: int
+    code: Code
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        return self.slot, self.source, self.line
 
     def __str__(self) -> str:
         return f"{self.slot} from {self.source}, line {self.line}"
 
 
-def _describe(op: Op[..., Any]) -> tuple[tuple[_Kernel, ...], list[str]]:
-    """Return the kernels in force, and the sources to load for them, oldest first."""
-    stacked, in_force = [], set()
-    for kernel in kernels_of(op):
-        key, backend = (
-            None if each is None else each.name for each in (kernel.key, kernel.backend)
+def _describe(kernels: list[Kernel], with_code: bool = True) -> list[_Kernel]:
+    """Return the kernels in force.
+
+    A line that ran twice counts twice, because it may have registered two different closures.
+    """
+    in_force = {(each.slot, each.module, each.line) for each in kernels if each.in_force}
+    return [
+        _Kernel(
+            each.slot,
+            each.module,
+            each.line,
+            frozenset(key.name for key in (each.key, each.backend) if key is not None),
+            each.is_fallback,
+            id(each.function),
+            code_of(each.function) if with_code and each.in_force else {},
         )
-        # A worker needs neither the Dask fallback nor the profiler's, which serve the caller.
-        if kernel.module == "fastdispatch.dask" or (key and key.startswith("fastdispatch.")):
-            continue
-        stacked.append(_Kernel(kernel.slot, key, backend, kernel.module, kernel.line))
-        if kernel.in_force:
-            in_force.add(stacked[-1])
-    sources = [*op._sources(), *(each.source for each in stacked[::-1])]
-    # A line that ran twice counts twice, because it may have registered two different closures.
-    return tuple(each for each in stacked if each in in_force), sources
+        for each in kernels
+        if (each.slot, each.module, each.line) in in_force
+    ]
 
 
 def _named_claims() -> list[tuple[str, int, str]]:
@@ -57,45 +75,126 @@ def _named_claims() -> list[tuple[str, int, str]]:
     return claims
 
 
-class KernelManifest:
-    """Every op's kernels now. It covers all ops, because a kernel may call any of them."""
+class _Listing:
+    """Some ops' kernels by the op's name, and the sources to load for them, oldest first."""
 
     def __init__(self) -> None:
-        self.kernels: dict[str, tuple[_Kernel, ...]] = {}
-        self.claims = _named_claims()
-        self._sources: dict[str, None] = {}
+        self.kernels: dict[str | bytes, list[_Kernel]] = {}
+        self.sources: dict[str, None] = {}
+        self.stamp = os.urandom(16)
+
+    def add(self, op: Op[..., Any], kernels: list[Kernel]) -> list[_Kernel]:
+        described, birth = _describe(kernels), birth_of(op)
+        if has_name(op):
+            self.kernels[op.name] = described
+        sources = [*sources_of(op), *([] if birth is None else [birth.module])]
+        for each in reversed(kernels):
+            sources.append(each.module)
+            if type(each.function) is LazyKernel and each.function.peek():
+                sources.append(each.function.__qualname__.partition(":")[0])
+        self.sources.update(dict.fromkeys(sources))
+        return described
+
+
+_newest: tuple[int, _Listing] | None = None
+
+
+def _every_op() -> _Listing:
+    """All manifests share one listing, until a registration changes."""
+    global _newest  # noqa: PLW0603
+    revision, newest = _core.registry_revision(), _newest
+    if newest is None or newest[0] != revision:
+        newest = revision, _Listing()
+        for _, op in sorted(ops.items()):
+            newest[1].add(op, kernels_for_workers(op))
+        _newest = newest
+    return newest[1]
+
+
+class KernelManifest:
+    """The kernels now of the ops that some work is known to call, and if need be of every op."""
+
+    def __init__(self, known: Iterable[Op[..., Any]] = (), may_call_others: bool = True) -> None:
+        self._known = _Listing()
+        self._others = _every_op() if may_call_others else None
+        self._claims = _named_claims()
         self._failures: dict[str, str] = {}
-        for name, op in sorted(ops.items()):
-            self.kernels[name], sources = _describe(op)
-            self._sources.update(dict.fromkeys(sources))
+        # These stay in this process. They keep the functions alive, and so their ids unique.
+        self._held = {op: kernels_for_workers(op) for op in known}
+        for op, kernels in self._held.items():
+            birth = birth_of(op)
+            key = op.name if birth is None else birth.uid
+            self._known.kernels[key] = self._known.add(op, kernels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": {}}
+
+    @property
+    def stamp(self) -> bytes | None:
+        """Differs whenever the kernels of an op that is not known may differ."""
+        return None if self._others is None else self._others.stamp
 
     def load(self) -> None:
         """Load what this process can. A failure matters only to a call that needs the source."""
         with _loading:
-            for source in self._sources:
+            for source in (self._others.sources if self._others else {}) | self._known.sources:
                 try:
                     load_source(source)
-                except Exception as error:  # noqa: BLE001 - reported by `difference`
+                except Exception as error:  # noqa: BLE001 - reported by `check`
                     self._failures[source] = f"{type(error).__name__}: {error}"
-            for backend, priority, name in self.claims:
+            for backend, priority, name in self._claims:
                 # A backend that this process has set up otherwise stays as it is.
                 with contextlib.suppress(_core.RegistrationError):
                     backends.backend(backend, name, priority)
 
-    def difference(self, name: str, wanted: list[_Kernel], found: list[_Kernel]) -> str:
-        """Say how this process differs from the caller, and what to do."""
-        lines = [f"{name} would not run the kernels here that it had when it was called."]
-        for each in dict.fromkeys(wanted + found):
-            if wanted.count(each) > found.count(each):
-                failure = self._failures.get(each.source)
-                lines.append(f"Missing: {each}" + (f" ({failure})" if failure else ""))
-            elif wanted.count(each) < found.count(each):
-                lines.append(f"Extra: {each}")
-        lines.append(
-            "Register kernels at the top level of a module or library that every worker can load, "
-            "keep them until the work is done, and restart workers after changing them."
+    def differences(self, op: Op[..., Any]) -> list[tuple[frozenset[str], str]]:
+        """Say how the op's kernels differ from the caller's, and under which keys each matters."""
+        birth = birth_of(op)
+        if op in self._held:
+            wanted = self._known.kernels[op.name if birth is None else birth.uid]
+            found = _describe(kernels_for_workers(op), with_code=False)
+            return self._compare(wanted, found, by_identity=True)
+        original = None if birth is None else birth.original
+        listed = None if original is None else self._known.kernels.get(original.uid)
+        if listed is None and (has_name(op) if original is None else original.has_name):
+            listed = self._by_name(op.name)
+        if listed is None:
+            return []
+        found = _describe(kernels_for_workers(op))
+        if original is None:
+            return self._compare(listed, found)
+        # A copy brought the kernels that the op had when it was sent, but no fallbacks.
+        own = {each.slot: each for each in reversed(listed) if not each.is_fallback}
+        sent = [each for each in found if not each.is_fallback and each.slot not in own]
+        gone = [
+            each for each in own.values() if original.kernels.get(each.slot) != each.function_id
+        ]
+        return self._compare(
+            [*gone, *(each for each in listed if each.is_fallback)],
+            [*sent, *(each for each in found if each.is_fallback)],
         )
-        return "\n".join(lines)
+
+    def _by_name(self, name: str) -> list[_Kernel] | None:
+        if name in self._known.kernels or self._others is None:
+            return self._known.kernels.get(name)
+        is_current = _newest == (_core.registry_revision(), self._others)
+        return None if is_current else self._others.kernels.get(name)
+
+    def _compare(
+        self, wanted: list[_Kernel], found: list[_Kernel], by_identity: bool = False
+    ) -> list[tuple[frozenset[str], str]]:
+        lines, extra = [], list(found)
+        for each in wanted:
+            ours = next((other for other in extra if other.place == each.place), None)
+            if ours is None:
+                failure = self._failures.get(each.source)
+                lines.append((each.keys, f"Missing: {each}" + (f" ({failure})" if failure else "")))
+                continue
+            extra.remove(ours)
+            is_other = by_identity and ours.function_id != each.function_id
+            if is_other or not agree(ours.code, each.code):
+                lines.append((each.keys, f"Different: {each}"))
+        return lines + [(each.keys, f"Extra: {each}") for each in extra]
 
 
 class KernelCheck(Mode):
@@ -103,22 +202,25 @@ class KernelCheck(Mode):
 
     def __init__(self, manifest: KernelManifest) -> None:
         self._manifest = manifest
-        self._alike: set[str] = set()
+        self._found: dict[Op[..., Any], tuple[int, list[tuple[frozenset[str], str]]]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return KernelCheck, (self._manifest,)
 
     def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        wanted = self._manifest.kernels.get(op.name)
-        if wanted is None or op.name in self._alike or ops.get(op.name) is not op:
-            return NotImplemented
-        found, _ = _describe(op)
-        if found == wanted:
-            self._alike.add(op.name)
-            return NotImplemented
-        # None stands for the default kernel's key, and for a kernel that serves any backend.
-        on = {None, *(key.name for key in _core.keys_on(tuple(inspected(op, args, kwargs))))}
-        ours, theirs = (
-            [each for each in kernels if each.key in on and each.backend in on]
-            for kernels in (wanted, found)
-        )
-        if ours != theirs:
-            raise _core.DispatchError(self._manifest.difference(op.name, ours, theirs))
+        revision = _core.registry_revision()
+        checked, differences = self._found.get(op, (None, []))
+        if checked != revision:
+            differences = self._manifest.differences(op)
+            self._found[op] = revision, differences
+        if differences:
+            on = {key.name for key in _core.keys_on(tuple(inspected(op, args, kwargs)))}
+            if lines := [line for keys, line in differences if keys <= on]:
+                raise _core.DispatchError(
+                    f"{op.name} would not run the kernels here that it had when it was called.\n"
+                    + "\n".join(lines)
+                    + "\nRegister kernels at the top level of a module or library that every "
+                    "worker can load, keep them until the work is done, and restart workers after "
+                    "changing them."
+                )
         return NotImplemented

@@ -219,11 +219,12 @@ def test_other_threads_do_not_see_a_mode(cpp, f):
 
 
 def test_a_new_thread_has_its_starters_mode_only_where_threads_inherit_the_context(f):
-    inherits = getattr(sys.flags, "thread_inherit_context", False)
-    with ThreadPoolExecutor(1) as pool:
-        with answer("mode", only=f):
-            inside = pool.submit(f, X).result()
-        assert inside == pool.submit(f, X).result() == ("mode" if inherits else "kernel")
+    inherits, seen = getattr(sys.flags, "thread_inherit_context", False), []
+    with answer("mode", only=f):
+        thread = threading.Thread(target=lambda: seen.append(f(X)))
+        thread.start()
+    thread.join()
+    assert seen == ["mode" if inherits else "kernel"]
 
 
 def test_a_mode_that_is_handling_a_call_in_one_thread_is_on_in_another(f):

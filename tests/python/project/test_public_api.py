@@ -176,7 +176,7 @@ def test_cloudpickle_sends_the_stored_names_and_no_code(run_python):
     pytest.importorskip("cloudpickle")
     source = """
         import cloudpickle, pickle
-        parts = fd.define("sent::f() -> ()"), fd.key("numpy"), fd.capture_state()
+        parts = fd.key("numpy"), fd.capture_state()
         assert cloudpickle.dumps(parts, 5) == pickle.dumps(parts, 5)
         print(b"fastdispatch._pickling" in pickle.dumps(parts))
     """

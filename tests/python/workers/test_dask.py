@@ -1,5 +1,9 @@
 """Pointwise ops on Dask arrays: in this process, and on a cluster of worker processes."""
 
+import array
+import collections
+import ctypes
+import importlib
 import os
 import pickle
 import sys
@@ -10,6 +14,7 @@ import pytest
 
 import fastdispatch as fd
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -135,6 +140,154 @@ def test_a_kernel_removed_before_computing_is_an_error(add, x):
     with add.register("numpy", lambda x, *, y: x - y):
         lazy = add(x, y=1)
         assert_lazy(lazy, X - 1)
+    with pytest.raises(fd.DispatchError, match="Missing"):
+        lazy.compute()
+
+
+def test_a_kernel_replaced_at_the_same_line_before_computing_is_an_error(add, x):
+    def times(factor):
+        return add.register("numpy", lambda x, *, y: x * factor[0])
+
+    with times([2]):
+        lazy = add(x, y=1)
+    with times([3]), pytest.raises(fd.DispatchError, match="Different"):
+        lazy.compute()
+
+
+@pytest.mark.parametrize("source", [np.zeros((0, 3)), np.zeros((2, 0)), np.array(1.0), X])
+def test_a_write_keeps_the_targets_chunks(make, source):
+    add_ = make("add_(Tensor(a!) x, Tensor y) -> Tensor(a!)", lambda x, y: np.add(x, y, out=x))
+    target = da.from_array(source, chunks=2)
+    chunks = target.chunks
+    assert add_(target, da.ones(source.shape, chunks=1)).chunks == chunks
+    assert_lazy(target, np.array(source + 1))
+
+
+def test_a_write_to_blocks_of_unknown_size(make, x):
+    target = x[x > 9]
+    make("negate_(Tensor(a!) x) -> ()", lambda x: np.negative(x, out=x).fill(7))(target)
+    assert target.compute().tolist() == [7, 7]
+
+
+class Interface:
+    __array_interface__ = X[1].__array_interface__
+
+
+ROW = array.array("d", X[1])
+
+
+@pytest.mark.parametrize("y", [ROW, memoryview(ROW), (ctypes.c_double * 4)(*ROW), Interface()])
+def test_whatever_numpy_reads_as_an_array_is_split(add, y):
+    assert_lazy(add(da.from_array(X, chunks=2), y=y), X + X[1])
+
+
+def test_other_sequences_are_refused(add, make, x):
+    with pytest.raises(TypeError, match="'y' is a deque"):
+        add(x, y=collections.deque(X[0]))
+    with pytest.raises(TypeError, match="'xs' holds a list"):
+        make("total(Tensor[] xs) -> Tensor", sum)([x, [1, 2, 3, 4]])
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array"])
+def test_sparse_blocks(define, namespace, keep, x, kind):
+    kind = getattr(pytest.importorskip("scipy.sparse"), kind)
+    keep(install(namespace))
+    times = define("times(Tensor x, Tensor y) -> Tensor", tags="pointwise")
+    times.register("scipy.sparse", lambda x, y: x.multiply(y))
+    blocks = x.map_blocks(kind)
+    for y in (blocks, kind(X).tocsr()):
+        lazy = times(blocks, y)
+        assert lazy.map_blocks(lambda each: each.toarray(), meta=X).compute() == pytest.approx(
+            X * X
+        )
+
+
+def test_delayed_values_are_computed_with_the_blocks(add, make, x):
+    ran = []
+    five = dask.delayed(lambda: ran.append(1) or 5)()
+    shift = make("shift(Tensor x, Any by) -> Tensor", lambda x, by: x + by["all"][0])
+    found = add(x, y=five), shift(x, {"all": [five]})
+    assert not ran
+    for each in found:
+        assert_lazy(each, X + 5)
+    assert_lazy(add(x.astype(int), y=dask.delayed(2.5)), X + 2.5)
+    assert_lazy(add(x, y=dask.delayed(X)), X + X)
+    assert_lazy(add(x, y=dask.delayed(5)) - add(x, y=five - 1), np.ones_like(X))
+
+
+def test_a_delayed_value_that_would_mislead_dask_is_an_error(add, x):
+    with pytest.raises(TypeError, match="from_delayed"):
+        add(x.astype(int), y=dask.delayed(float)(2.5)).compute()
+    with pytest.raises(ValueError, match="from_delayed"):
+        add(x.rechunk(2), y=dask.delayed(np.arange)(2)).compute()
+
+
+def test_arguments_count_as_they_were_at_the_call(make, x):
+    shift = make("shift(Tensor x, Any by) -> Tensor", lambda x, by: x + by[0])
+    for by in ([1], {0: 1}, np.ones(1)):
+        lazy = shift(x, by)
+        by[0] = 2
+        assert_lazy(lazy, X + 1)
+
+
+CELLS = {
+    "code": "@op\ndef f(x): return x * N",
+    "default": "@op\ndef f(x, k=N): return x * k",
+    "keyword default": "@op\ndef f(x): return g(x)\ndef g(x, *, k=N): return x * k",
+    "closure": "def make(k): return lambda x: x * k\nf = op(make(N))",
+    "array": "def make(k): return op(lambda x: x * k[0])\nf = make(np.array([float(N)]))",
+    "large": "def make(k): return op(lambda x: x * k[0])\nf = make(np.broadcast_to(N, 10**9))",
+    "kernel": "@op\ndef f(x): pass\nf.register('numpy', lambda x: x * N)",
+    "inner op": "g = fd.op(lambda x: x * N, name=name + 'g')\n@op\ndef f(x): return g(x)",
+    "method": "class C:\n def k(self): return N\n@op\ndef f(x, c=C()): return x * c.k()",
+    "cached": "@functools.cache\ndef k(): return N\n@op\ndef f(x): return x * k()",
+    "partial": "f = op(functools.partial(lambda x, k: x * k, k=N))",
+    "module": "m = type(np)('m'); m.k = N\n@op\ndef f(x): return x * m.k",
+    "whole module": "m = type(np)('m'); m.k = N\n@op\ndef f(x): return x * getattr(m, 'k')",
+    "globals()": "k = N\n@op\ndef f(x): return x * globals()['k']",
+    "no pickle": "k = threading.local(), N\n@op\ndef f(x): return x * k[1]",
+}
+
+
+@pytest.fixture
+def run_cell(namespace, keep):
+    """Runs code as a notebook does, with a number in place of N, and returns its op `f`."""
+    keep(install(namespace))
+
+    def run(cell, number):
+        start = "import functools, threading, numpy as np, fastdispatch as fd\n"
+        start += f"name = '{namespace}::f'; op = fd.op(name=name, tags='pointwise')\n"
+        scope = {"__name__": "__main__"}
+        exec(start + cell.replace("N", str(number)), scope)
+        return scope["f"]
+
+    return run
+
+
+@pytest.mark.parametrize("cell", CELLS.values(), ids=CELLS)
+def test_a_key_depends_on_what_a_kernel_is(run_cell, x, cell):
+    old, new = (run_cell(cell, number)(x) for number in (2, 3))
+    assert_lazy(new - old, X)
+
+
+def test_a_key_follows_a_global_and_ignores_unrelated_ops(run_cell, define, x):
+    f = run_cell("k = N\n@op\ndef f(x): return np.abs(x) * k", 2)
+    first = f(x)
+    size = len(pickle.dumps(first))
+    for index in range(50):
+        define(f"unrelated{index}() -> ()")
+    assert (f(x).name, len(pickle.dumps(f(x)))) == (first.name, size)
+    f.__wrapped__.__globals__["k"] = 3
+    assert f(x).name != first.name
+
+
+def test_an_op_that_only_the_data_leads_to_is_checked_too(make, x):
+    name = make("inner(Tensor x) -> Tensor", lambda x: x).name
+    outer = make("outer(Tensor x) -> Tensor", lambda x: fd.ops[name](x) if x.size > 1 else x)
+    with fd.ops[name].register("numpy", lambda x: -x):
+        lazy = outer(x)
+        assert_lazy(lazy[:2], -X[:2])
+    assert outer(x).name != lazy.name
     with pytest.raises(fd.DispatchError, match="Missing"):
         lazy.compute()
 
@@ -289,6 +442,82 @@ def test_a_kernel_that_workers_cannot_load_is_an_error_only_where_it_matters(rem
         remote(library.outer(x)[0])
 
 
-def test_an_op_that_workers_cannot_define_says_what_to_do(remote, add, x):
-    with pytest.raises(LookupError, match="Define it at the top level"):
+def test_a_worker_refuses_a_kernel_that_was_edited(remote, write_module, namespace, keep, x):
+    keep(install(namespace))
+    source = f"""
+        def factor(): return %d
+        @fd.op(name="{namespace}::scale", tags="pointwise")
+        def scale(x): return x * factor()
+    """
+    name = write_module(source % 2)
+    module = importlib.import_module(name)
+    write_module(source % 3, name)
+    with pytest.raises(fd.DispatchError, match="Different: the default kernel"):
+        remote(module.scale(x))
+
+
+def test_a_worker_refuses_its_imports_closure_for_a_later_one(remote, library, import_source, x):
+    weights = import_source(f"""
+        def use(weights):
+            fd.ops["{library.inner.name}"].register("numpy", lambda x: x * weights[0])
+
+        use([2])
+    """)
+    assert remote(library.inner(x)).tolist() == (2 * X).tolist()
+    weights.use([3])
+    with pytest.raises(fd.DispatchError, match="Different"):
+        remote(library.inner(x))
+
+
+@pytest.mark.parametrize("cell", ["code", "kernel", "inner op", "method"])
+def test_a_notebooks_ops_reach_workers_that_hold_older_ones(remote, run_cell, x, cell):
+    old, new = (run_cell(CELLS[cell], number)(x) for number in (2, 3))
+    assert remote(old).tolist() == (2 * X).tolist()
+    assert remote(new - old).tolist() == X.tolist()
+
+
+def test_a_notebooks_op_that_is_looked_up_by_name_reaches_the_workers(remote, run_cell, x):
+    cell = "fd.op(lambda x: x * N, name=name + 'g')\nf = op(lambda x: fd.ops[name + 'g'](x))"
+    for number in (2, 3):
+        assert remote(run_cell(cell, number)(x)).tolist() == (number * X).tolist()
+
+
+def test_a_client_can_submit_a_factorys_op(cluster, import_source):
+    make = import_source("def make(k): return fd.op(lambda x: x * k)").make
+    for factor in (2, 3):
+        op = make(factor)
+        assert cluster.submit(op, 1).result(60) == factor
+    op.remove()
+
+
+def test_a_future_is_a_delayed_value(cluster, remote, add, x):
+    assert remote(add(x, y=cluster.submit(abs, -5))).tolist() == (X + 5).tolist()
+
+
+def test_a_copy_with_other_kernels_than_at_the_call_is_an_error(remote, add, x, namespace):
+    with add.register("numpy", lambda x, *, y: x - y):
+        lazy = add(x, y=1)
+    with pytest.raises(fd.DispatchError, match="Missing"):
+        remote(lazy)
+    fallback = fd.fallback("numpy", lambda op, args, kwargs: NotImplemented, namespace=namespace)
+    with fallback, pytest.raises(fd.DispatchError, match=r"Missing.*fallback"):
         remote(add(x, y=1))
+
+
+def test_blocks_have_the_callers_form_and_defaults(remote, import_source, namespace, keep, x):
+    keep(install(namespace))
+    f = import_source(f"""
+        import functools
+        UNSET = object()
+
+        def count_keywords(fn):
+            return functools.wraps(fn)(lambda *args, **kw: fn(*args, **kw) + 10 * len(kw))
+
+        @fd.op(name="{namespace}::f", tags="pointwise", dispatch_on="x")
+        @count_keywords
+        def f(x, by=0, other=UNSET):
+            return x + by + (other is not UNSET)
+    """).f
+    lazy = da.stack([f(x), f(x, 1), f(x, by=1), f(x=x, by=1)])
+    expected = [(X + each).tolist() for each in (0, 1, 11, 21)]
+    assert lazy.compute().tolist() == remote(lazy).tolist() == expected

@@ -1,6 +1,7 @@
 """The custom op that stands for a fastdispatch op inside torch."""
 
 import itertools
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -14,6 +15,12 @@ from .values import tensors_in
 torch: Any = require("torch", "torch")
 
 _defining = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_defining.acquire,
+        after_in_parent=_defining.release,
+        after_in_child=_defining.release,
+    )
 _names_taken: set[str] = set()
 
 

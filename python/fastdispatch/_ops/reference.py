@@ -1,0 +1,56 @@
+"""Pickling an op by reference."""
+
+from .. import _core
+from .birth import birth_of, has_name, made_by_function
+
+
+def sources_of(op: _core.OpBase) -> list[str]:
+    """Return its owner, then the module that applied `op` if that is another."""
+    owner = _core.owner_of(op)
+    return list(dict.fromkeys([owner, vars(op).get("_made_by", owner)]))
+
+
+def reduce_to_reference(op: _core.OpBase) -> tuple[object, ...]:
+    """Return the op's name, and where to look for it."""
+    birth, sources = birth_of(op), sources_of(op)
+    if not has_name(op) or (birth is not None and birth.original is not None):
+        from pickle import PicklingError
+
+        raise PicklingError(
+            f"cannot pickle this {op.name}: it was removed, defined again or sent by value, and "
+            "an op is pickled by its name. Give each op a name of its own, pickle the newer one, "
+            "or use cloudpickle."
+        )
+    if birth is None or (birth.serial == 0 and birth.module in sources):
+        return load_op, (op.name, *sources)
+    # Dask's distributed scheduler turns to cloudpickle when it finds "__main__" among these.
+    return load_op, (op.name, sources[0], sources[-1], birth.module, birth.serial)
+
+
+def load_op(
+    name: str, module: str, made_by: str | None = None, importer: str | None = None, serial: int = 0
+) -> _core.OpBase:
+    """Unpickle an op, first loading the Python module or kernel library that defines it.
+
+    ``made_by`` is the module that applied `op`, if the function is another's. The import of
+    ``importer`` made the op. If a function did that, ``serial`` says which of its ops this is.
+    """
+
+    def find() -> _core.OpBase | None:
+        op: _core.OpBase | None
+        op = made_by_function(name, importer or "", serial) if serial else _core.OpIndex().get(name)
+        birth = birth_of(op)
+        return op if birth is None or birth.original is None else None
+
+    for source in (module, made_by, importer):
+        if source is not None and find() is None:
+            from .sources import load_source
+
+            load_source(source)
+    if (found := find()) is None:
+        raise LookupError(
+            f"cannot unpickle the op {name}: loading {importer or made_by or module} did not "
+            f"define it{', or made another of that name' * bool(serial)}. Define it at the top "
+            "level of a module that this process can import, or send it with cloudpickle."
+        )
+    return found

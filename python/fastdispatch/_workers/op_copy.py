@@ -1,0 +1,156 @@
+"""Pickling an op by value, as cloudpickle does a function that workers cannot import."""
+
+import contextlib
+import sys
+from types import EllipsisType
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from .. import _core
+from .._base import backends
+from .._base.keys import Key
+from .._base.origin import Origin
+from .._base.tags import Tag, tag_bits
+from .._ops.birth import Birth, birth_of, has_name
+from .._ops.kernel_signature import Takes, parameters_taken
+from .._ops.kernels import Kernel, kernels_of
+from .._ops.lazy_kernel import LazyKernel
+from .._ops.op import Op
+from .._ops.sources import load_library
+from .fingerprint import Fingerprint
+
+_sent: WeakValueDictionary[bytes, Op[..., Any]] = WeakValueDictionary()
+
+
+class Original(NamedTuple):
+    """What a copy knows of the op that was sent."""
+
+    uid: bytes
+    has_name: bool
+    digest: bytes | None
+    kernels: dict[str, int]  # the id of each slot's function
+
+
+class _Kernel(NamedTuple):
+    key: Key | None
+    backend: Key | None
+    origin: Origin
+    function: Any
+    takes: Takes | EllipsisType
+
+
+def goes_by_value(op: Op[..., Any], cloudpickle: str = "cloudpickle") -> bool:
+    """Whether another process cannot be trusted to get this op from an import."""
+    birth = birth_of(op)
+    if birth is None or _core.is_removed(op):
+        return False
+    if birth.module == "__main__" or birth.serial > 1 or not has_name(op):
+        return True
+    asked: Any = getattr(sys.modules.get(cloudpickle), "list_registry_pickle_by_value", tuple)
+    return any(f"{birth.module}.".startswith(f"{each}.") for each in asked())
+
+
+def reduce_to_copy(op: Op[..., Any]) -> tuple[object, ...]:
+    """Return the op's definition, and then its kernels, which may refer to it."""
+    birth: Birth = op._birth
+    _sent[birth.uid] = op
+    kernels = [each for each in kernels_of(op) if each.in_force and not each.is_fallback]
+    ids = {each.slot: id(each.function) for each in kernels}
+    original = Original(birth.uid, has_name(op), Fingerprint(op).digest, ids)
+    tags = sorted(op.tags, key=lambda each: each.name)
+    definition = birth.site, original, birth.schema, birth.origin, birth.function, tags
+
+    def is_body(each: Kernel) -> bool:
+        return each.key is None and bool(birth.function) and each.function is birth.function[0]
+
+    attributes = {key: value for key, value in vars(op).items() if key != "schema"}
+    if not birth.function:
+        attributes.pop("_shape", None)  # it is a cache, and equal ops should pickle alike
+    added = [_sendable(op, each) for each in kernels if not is_body(each)]
+    return _define, definition, (birth.site, attributes, added, _claims(kernels)), None, None, _fill
+
+
+def _sendable(op: Op[..., Any], kernel: Kernel) -> _Kernel:
+    # What it takes is found here, since in a circle it may still lack its defaults when it loads.
+    function, origin = kernel.function, Origin(kernel.module, kernel.file, kernel.line)
+    takes: Takes | EllipsisType = ...
+    if function is not None and type(function) is not LazyKernel:
+        takes = parameters_taken(op.name, op._shape, function)
+    return _Kernel(kernel.key, kernel.backend, origin, function, takes)
+
+
+def _claims(kernels: list[Kernel]) -> list[tuple[Key, type | str]]:
+    """Return the classes of the kernels' backends, without which the kernels would never run."""
+    keys = {key.name: key for each in kernels for key in (each.key, each.backend) if key}
+    return [(keys[name], claim) for claim, name in tuple(backends._claims) if name in keys]
+
+
+def _define(
+    site: list[Op[..., Any]],
+    original: Original,
+    schema: _core.Schema,
+    origin: Origin,
+    function: tuple[Any, ...],
+    tags: list[Tag],
+) -> Op[..., Any]:
+    # A pickle calls this twice for an op that its own body refers to.
+    if not site:
+        here = _sent.get(original.uid)
+        if here is not None and _is_unchanged(here, original):
+            return here
+        birth = Birth(schema, origin, function)
+        birth.original = original
+        if original.has_name and _may_take_name(schema):
+            with contextlib.suppress(_core.RegistrationError):  # another module's copy has it
+                site.append(birth.define(tag_bits(tags), False))
+        if not site:
+            site.append(birth.define(tag_bits(tags), None))
+    return site[0]
+
+
+def _is_unchanged(op: Op[..., Any], original: Original) -> bool:
+    digest = original.digest
+    return digest is not None and not _core.is_removed(op) and Fingerprint(op).digest == digest
+
+
+def _may_take_name(schema: _core.Schema) -> bool:
+    """A copy displaces only a copy, and not the one that C++ kernels have attached to."""
+    holder = _core.OpIndex().get(str(schema).partition("(")[0])
+    if holder is None:
+        return True
+    birth = birth_of(holder)
+    has_cpp = any(each.function is None and not each.is_fallback for each in kernels_of(holder))
+    return birth is not None and birth.original is not None and not has_cpp
+
+
+def _fill(op: Op[..., Any], state: tuple[Any, ...]) -> None:
+    site, attributes, kernels, claims = state
+    if not site:  # it is the original
+        return
+    vars(op).update(attributes)
+    for key, claim in claims:
+        backends.backend(key.name, claim)
+    for each in kernels:
+        function = _cpp_kernel(op, each) if each.function is None else each.function
+        if function is not None:
+            takes = None if each.function is None else each.takes
+            place = each.origin, _fill.__code__
+            _core.register_kernel(op, each.key, each.backend, True, *place, function, takes)
+
+
+def _cpp_kernel(op: Op[..., Any], kernel: _Kernel) -> Any:
+    """Load a C++ kernel, which attaches by name. Return it if that was to another op."""
+    load_library(kernel.origin.module)
+    holder = _core.OpIndex().get(op.name)
+    wanted = kernel.key, kernel.backend, kernel.origin.module, True
+    kernels = [] if holder is None else kernels_of(holder)
+    if any((each.key, each.backend, each.module, each.in_force) == wanted for each in kernels):
+        if holder is op:
+            return None
+        if kernel.backend is None and holder.schema == op.schema:
+            return _core.kernel_at(holder, kernel.key)
+    raise LookupError(
+        f"cannot unpickle the op {op.name}: its C++ kernel from {kernel.origin.module} serves "
+        "only the op that has that name here. Define the op at the top level of a module that "
+        "this process can import, or restart the process."
+    )
