@@ -59,7 +59,6 @@ add_kernel_library(early early)
 add_kernel_library(other_abi other_abi FASTDISPATCH_ABI_VERSION=9999)
 add_kernel_library(fragile fragile)
 add_dependencies(allocation_test fragile)
-target_compile_definitions(allocation_test PRIVATE FRAGILE_PATH="$<TARGET_FILE:fragile>")
 
 # A second copy of the library under another name, and a kernel library that links it.
 add_library(fastdispatch_copy SHARED $<TARGET_OBJECTS:fastdispatch>)
@@ -90,13 +89,14 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   endforeach()
 endif()
 
-# Defines the paths that library_test.cpp declares.
+# Defines the paths that the tests declare.
 list(TRANSFORM libraries REPLACE ".+" "\\0 = R\"($<TARGET_FILE:\\0>)\"")
 list(JOIN libraries ", *const " paths)
 set(paths_source ${CMAKE_CURRENT_BINARY_DIR}/paths_$<CONFIG>.cpp)
 file(GENERATE OUTPUT ${paths_source}
   CONTENT "namespace path_of { extern const char *const ${paths}; }\n")
 target_sources(core_test PRIVATE ${paths_source})
+target_sources(allocation_test PRIVATE ${paths_source})
 
 # Sets `result` to the fenced blocks of one language, joined. A CMake list would split at each ';'.
 function(read_fenced_blocks page language result)

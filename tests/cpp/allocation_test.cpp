@@ -5,6 +5,10 @@
 
 #include "support.h"
 
+namespace path_of {
+extern const char* const fragile;  // the build defines it
+}  // namespace path_of
+
 namespace {
 
 thread_local std::int64_t allocations = 0;
@@ -236,7 +240,7 @@ TEST(OutOfMemory, SoIsALibraryAndAKernelThatWaitsForItsOp) {
   const auto state = [] {
     return runs("fragile::own") + runs("fragile::present") + runs("fragile::later");
   };
-  const std::string path = FRAGILE_PATH;
+  const std::string path = path_of::fragile;
   {
     // A static initialiser has nobody to throw to, so the library is brought in beforehand.
     const TestOp clash("fragile::own() -> ()");
