@@ -8,6 +8,7 @@ wrapped, and counts only if it passes there.
 
 import argparse
 import contextlib
+import functools
 import importlib
 import inspect
 import os
@@ -93,13 +94,26 @@ def run(items):
     return dict(zip(items, map(outcome_of, items, [*items[1:], None]), strict=True))
 
 
+@functools.cache
+def names_in(holder):
+    """The globals and attributes that a function, or the methods of a class, use."""
+    if isinstance(holder, type):
+        return " ".join(
+            names_in(each) for _, each in inspect.getmembers(holder, inspect.isfunction)
+        )
+    code = holder if inspect.iscode(holder) else inspect.unwrap(holder).__code__
+    return " ".join([*code.co_names, *map(names_in, filter(inspect.iscode, code.co_consts))])
+
+
 class Suite:
     """A pytest plugin that picks the tests which name a wrapped function, and runs them."""
 
     def __init__(self, options):
         self.options = options
         self.failed = set()
-        self.mentions = {part: re.compile("|".join(functions_of(part))) for part in PACKAGES}
+        self.mentions = {
+            part: re.compile(rf"\b({'|'.join(functions_of(part))})\b") for part in PACKAGES
+        }
 
     def files(self):
         for part, package in PACKAGES.items():
@@ -107,15 +121,14 @@ class Suite:
                 if self.mentions[part].search(path.read_text("utf-8")):
                     yield path
 
-    def is_about_an_op(self, item, sources):
-        part, holder = item.path.parents[1].name, item.cls or item.function
-        if part != "ndimage" and holder not in sources:
-            sources[holder] = inspect.getsource(holder)
-        return part == "ndimage" or self.mentions[part].search(sources[holder] + item.name)
+    def is_about_an_op(self, item):
+        """In a sample the test itself must name one. Otherwise a method of its class may."""
+        part = item.path.parents[1].name
+        holder = item.function if self.options.sample else item.cls or item.function
+        return part == "ndimage" or self.mentions[part].search(f"{names_in(holder)} {item.name}")
 
     def pytest_runtestloop(self, session):
-        sources = {}
-        items = [each for each in session.items if self.is_about_an_op(each, sources)]
+        items = list(filter(self.is_about_an_op, session.items))
         if self.options.sample:
             items = self.sample(items)
         for setting, enter in SETTINGS.items():
@@ -133,9 +146,10 @@ class Suite:
 
     def sample(self, items):
         """Takes as many from each package, or nearly all would be ndimage's."""
+        quick = [each for each in items if not each.get_closest_marker("slow")]
         choose, chosen = random.Random(0), set()
         for part in PACKAGES:
-            own = [each for each in items if each.path.parents[1].name == part]
+            own = [each for each in quick if each.path.parents[1].name == part]
             chosen.update(choose.sample(own, min(len(own), self.options.sample)))
         return [each for each in items if each in chosen]
 
@@ -143,14 +157,21 @@ class Suite:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, help="run only so many tests of each package")
-    parser.add_argument("--files", default="", help="run only the files that match this pattern")
     options = parser.parse_args()
     # No settings are read from the current folder, and no cache is written into SciPy's.
-    flags = ["-c", os.devnull, "-p", "no:cacheprovider", "--assert=plain", "-qq"]
+    flags = [
+        "-c",
+        os.devnull,
+        "-p",
+        "no:cacheprovider",
+        "--assert=plain",
+        "-qq",
+        "--disable-warnings",
+    ]
     flags += [f"--rootdir={Path(PACKAGES['stats'].__file__).parents[1]}"]
 
     suite = Suite(options)
-    files = [str(each) for each in suite.files() if re.search(options.files, each.name)]
+    files = list(map(str, suite.files()))
     print(f"{wrap_all()} functions are wrapped.")
     if status := pytest.main([*flags, *files], plugins=[suite]):
         return status

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import re
 import subprocess
 import sys
@@ -111,7 +112,8 @@ def test_a_renamed_keyword_still_works(adopted):
 def test_a_sample_of_scipys_own_tests_passes_with_its_functions_wrapped():
     script = Path(__file__).with_name("scipy_suite.py")
     command = [sys.executable, script, "--sample=150"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     passed = [int(count) for count in re.findall(r"(\d+) pass,", done.stdout)]
     calls = re.findall(r"([\d,]+) calls of", done.stdout)
