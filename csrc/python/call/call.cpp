@@ -80,8 +80,11 @@ FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, Op
     out = run_step(each, call, chain.backend(), state);
     return !has_declined(out);
   };
-  if (!detail::run_chain(state, chain, step, takes)) throw_no_kernel(call, chain);
-  return out;
+  if (detail::run_chain(state, chain, step, takes)) return out;
+  // A function may return NotImplemented to its caller, as __add__ does.
+  if (op.parameters->is_unchecked && chain.table().default_step->body != nullptr)
+    return Py_NewRef(Py_NotImplemented);
+  throw_no_kernel(call, chain);
 }
 
 FASTDISPATCH_NOINLINE PyObject* run_all(OpObject& op, const Entrance* via, ThreadState& state,
