@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/dispatch/boxed_check.h"
 #include "core/dispatch/shortcuts.h"
+#include "core/keys/tags.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -84,7 +85,7 @@ std::string checked_name(const Schema& schema) {
 OpImpl::OpImpl(Schema parsed, TagSet tags, Origin origin)
     : schema(std::move(parsed)),
       name(checked_name(schema)),
-      tags(tags),
+      tags(with_implied_tags(tags)),
       origin(std::move(origin)),
       signature(signature_of(schema)),
       argument_slots(slots_of(schema.arguments)),

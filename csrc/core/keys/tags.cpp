@@ -1,10 +1,11 @@
+#include "core/keys/tags.h"
+
 #include <array>
 #include <bit>
 
 #include "core/base/lock.h"
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
-#include "fastdispatch/tag.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
 namespace {
@@ -33,6 +34,15 @@ Tag::Tag(std::string_view name) : inside_(intern(name)) {}
 
 std::string_view Tag::name() const noexcept {
   return tag_names[static_cast<std::size_t>(std::countr_zero(inside_))];
+}
+
+TagSet detail::with_implied_tags(TagSet tags) noexcept {
+  for (std::uint64_t rest = Access::inside(tags); rest != 0; rest &= rest - 1) {
+    const std::string_view name = tag_names[static_cast<std::size_t>(std::countr_zero(rest))];
+    if (name == "nondeterministic_seeded" || name == "nondeterministic_bitwise")
+      Access::inside(tags) |= Access::inside(Tag::nondeterministic);
+  }
+  return tags;
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI

@@ -8,6 +8,8 @@ from typing import ClassVar, final
 from .. import _core
 
 _STANDARD = ("pointwise", "inplace_view", "view_copy", "nondeterministic")
+# PyTorch's names that mean something here too. The core makes the first two imply the standard one.
+_PYTORCH = ("nondeterministic_seeded", "nondeterministic_bitwise", "maybe_aliasing_or_mutating")
 _interned: dict[str, Tag] = {}
 
 
@@ -25,7 +27,10 @@ class Tag(_core.Word):
     view_copy: ClassVar[Tag]
     """It returns a copy of what a view op would return."""
     nondeterministic: ClassVar[Tag]
-    """Equal arguments may give different results."""
+    """Equal arguments may give different results.
+
+    An op with PyTorch's ``nondeterministic_seeded`` or ``nondeterministic_bitwise`` has it too.
+    """
 
     def __new__(cls, name: str) -> Tag:
         if not isinstance(name, str):
@@ -79,14 +84,16 @@ def add_standard_tags() -> None:
 
 def check_spelling(name: str) -> None:
     """Any name makes a tag, so a slip would quietly lose a standard one's meaning."""
-    if name in _STANDARD:
+    if name in _STANDARD or name in _PYTORCH:
         return
     from difflib import get_close_matches
     from unicodedata import normalize
 
     folded = normalize("NFKC", name).lower().strip(".;").replace("-", "_")
-    for meant in get_close_matches(folded, _STANDARD, cutoff=0.88):
-        if abs(len(folded) - len(meant)) <= 1:  # "deterministic" is another word
+    for meant in get_close_matches(folded, _STANDARD + _PYTORCH, cutoff=0.87):
+        # "deterministic" and "non_pointwise" are other words.
+        is_extended = meant in folded and len(folded) > len(meant) + 1
+        if not (is_extended or folded.startswith("determin")):
             raise ValueError(f"the tag {name!r} must be spelled {meant!r}")
 
 

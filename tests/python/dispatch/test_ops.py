@@ -81,7 +81,25 @@ def test_a_bad_tag_defines_nothing(define, namespace):
     assert fd.Tag.pointwise in define("f() -> ()", tags=["pointwise"]).tags
 
 
-@pytest.mark.parametrize("typed", ["nondeterminstic", "Pointwise", "inplace-view", "pointwsie"])
+@pytest.mark.parametrize("name", ["nondeterministic_seeded", "nondeterministic_bitwise"])
+def test_pytorchs_spellings_of_nondeterministic_imply_it(define, name):
+    assert define("f() -> ()", tags=name).tags == {fd.Tag(name), fd.Tag.nondeterministic}
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "nondeterminstic",
+        "nondeterminstc",
+        "undeterministic",
+        "nondeterministic_seed",
+        "nondeterministic-seeded",
+        "Pointwise",
+        "inplace-view",
+        "pointwsie",
+        "pontwse",
+    ],
+)
 def test_a_misspelt_standard_tag_is_refused(define, typed):
     with pytest.raises(ValueError, match=f"{typed}' must be spelled"):
         define("f() -> ()", tags=typed)
