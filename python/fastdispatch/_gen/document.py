@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,8 +17,9 @@ from .model import GeneratorError, Place
 
 _MAX_DEPTH = 32
 _KINDS = {"scalar": "text", "sequence": "a list", "mapping": "a mapping"}
+_MERGED = "what '<<' merges"
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_LINE_START = re.compile(r"^[- \xa0]*([\w.][\w., \xa0]*:[ \xa0]*)?", re.MULTILINE)
+_LINE_START = re.compile(r"^[- \xa0]*(([\w.][\w., \xa0]*|<<):[ \xa0]*)?", re.MULTILINE)
 _QUOTING_HINT = "Hint: Indent with spaces, and put a schema that holds ': ' or ' #' in quotes."
 
 
@@ -57,25 +58,48 @@ class Node:
     def items(self, what: str) -> list[Node]:
         return [Node(item, self._path) for item in self._value("sequence", what)]
 
-    def pairs(self, what: str) -> list[tuple[Node, Node]]:
-        pairs = self._value("mapping", what)
-        return [(Node(key, self._path), Node(value, self._path)) for key, value in pairs]
+    def merged(self, what: str) -> Iterator[list[tuple[Node, Node]]]:
+        """The pairs of a mapping, and then of each that ``<<`` merges into it. The earlier wins."""
+        pending, seen = [self], set()
+        while pending:
+            mapping = pending.pop()
+            if id(mapping._node) in seen:
+                continue
+            seen.add(id(mapping._node))
+            pairs, sources = [], list[Node]()
+            for key, value in mapping._value("mapping", what if mapping is self else _MERGED):
+                node = Node(value, self._path)
+                if key.tag != "tag:yaml.org,2002:merge":
+                    pairs.append((Node(key, self._path), node))
+                else:
+                    # As in PyYAML, a second "<<" wins over the first.
+                    sources[:0] = node.items(_MERGED) if value.id == "sequence" else [node]
+            pending += reversed(sources)
+            yield pairs
 
     def fields(
         self, what: str, known: Collection[str], ignored: Collection[str] = ()
     ) -> dict[str, Node]:
         """The fields of a mapping that are in ``known`` and have a value."""
         found: dict[str, Node] = {}
-        for key, value in self.pairs(what):
-            name = key.text("a field's name")
-            if name in found:
-                raise key.place.error(f"{what} has the field {name!r} twice")
-            if name not in known and name not in ignored:
-                close = get_close_matches(name.lower(), known, n=1)
-                hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
-                raise key.place.error(f"{what} has the unknown field {name!r}. {hint}")
-            found[name] = value
+        for pairs in self.merged(what):
+            own: dict[str, Node] = {}
+            for key, value in pairs:
+                name = key.text("a field's name")
+                if name in own:
+                    raise key.place.error(f"{what} has the field {name!r} twice")
+                if name not in known and name not in ignored:
+                    raise key.place.error(
+                        f"{what} has the unknown field {name!r}. {_field_hint(name, known)}"
+                    )
+                own[name] = value
+            found = own | found
         return {name: node for name, node in found.items() if name in known and not node.is_blank}
+
+
+def _field_hint(name: str, known: Collection[str]) -> str:
+    close = get_close_matches(name.lower(), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
 
 
 def _decode(path: Path) -> str:

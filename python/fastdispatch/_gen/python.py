@@ -80,10 +80,12 @@ def _parameters(op: Entry, shadowed: Container[str]) -> list[str]:
     positional: list[str] = []
     keywords: list[str] = []
     rest: list[str] = []
-    positional_only = 0
+    positional_only, is_optional = 0, False
     for name, argument in zip(spelled, arguments, strict=True):
         annotation = _annotation(argument.type, shadowed, is_parameter=True)
-        text = f"{name}: {annotation}" + (" = ..." if argument.has_default else "")
+        # Python cannot spell a required parameter after an optional one, but the op enforces it.
+        is_optional = argument.has_default or (is_optional and not argument.kwarg_only)
+        text = f"{name}: {annotation}" + (" = ..." if is_optional else "")
         if not argument.kwarg_only:
             positional.append(text)
             positional_only = positional_only if name == argument.name else len(positional)

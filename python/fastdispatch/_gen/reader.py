@@ -66,12 +66,15 @@ def _kernel(key: str, node: Node) -> Kernel:
 
 def _kernels(node: Node) -> tuple[Kernel, ...]:
     kernels: dict[str, Kernel] = {}
-    for keys, kernel in node.pairs("dispatch"):
-        for key in _names(keys, "key"):
-            if key in kernels:
-                line = kernels[key].place.line
-                raise keys.place.error(f"the key {key!r} already has a kernel, on line {line}")
-            kernels[key] = _kernel(key, kernel)
+    for pairs in node.merged("dispatch"):
+        own: dict[str, Kernel] = {}
+        for keys, kernel in pairs:
+            for key in _names(keys, "key"):
+                if key in own:
+                    line = own[key].place.line
+                    raise keys.place.error(f"the key {key!r} already has a kernel, on line {line}")
+                own[key] = _kernel(key, kernel)
+        kernels = own | kernels
     return tuple(kernels[key] for key in sorted(kernels))
 
 

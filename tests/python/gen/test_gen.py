@@ -63,6 +63,15 @@ SAVED_FORMS = {
     "no-break spaces": CLEAN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
     "fields of pytorch": CLEAN + "  variants: function, method\n  structured: True\n",
     "empty fields": CLEAN + "  dispatch:\n  tags:\n",
+    "merges": """
+        - &plain {func: "neg(Tensor a) -> Tensor", variants: &tagged {tags: [pointwise, mine]}}
+        - <<: [*tagged, *plain, {tags: other}]
+          func: add(Tensor a, Tensor b) -> Tensor
+          dispatch: &itself
+            <<: [*itself, {"numpy, torch": overridden}]
+            numpy: &kernel {kernel: add_cpu}
+            torch: {<<: *kernel}
+    """,
     "another order and spelling": """
         - {func: "demo::neg( Tensor a )->Tensor"}
         - dispatch:
@@ -93,6 +102,10 @@ F = "- func: f() -> ()\n"
         (F + "  func: g() -> ()", 2, "'func' twice"),
         (F + "- tags: a", 2, "needs the field 'func'"),
         (F + "  tags: Pointwise", 2, "spelled 'pointwise'"),
+        (F + "  tags: nondeterministic_seed", 2, "spelled 'nondeterministic_seeded'"),
+        (F + "  <<: text", 2, "what '<<' merges must be a mapping"),
+        (F + "  <<: {tag: a}", 2, "unknown field 'tag'"),
+        (F + "  <<: *missing", 2, "undefined alias"),
         (F + F, 2, "already defined, on line 1"),
         (F + "\ttags: a", 2, "invalid YAML"),
         (F + "---\n" + F, 2, "single document"),

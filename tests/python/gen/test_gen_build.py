@@ -101,6 +101,8 @@ def test_keywords_and_awkward_defaults_mean_the_same_in_both_languages(call):
         text = "a \"b\" \\n 'c' ??/ \xe9\x001 */ \"\"\" #"
         rest = [3, 3, -np.inf, -2**63, 1, None, True, False, 1 + 2j]
         assert list(ops.delete(1, 2, **{"from": 7, "lambda": 9})) == [1, 2, 7, 4, 9]
+        assert list(ops.late(1, c=2)) == [1, 255, 2, -16, 14]
+        assert fd.Tag.nondeterministic in ops.late.tags
         assert ops.import_.name == "sample::import"
         number, digits, *from_cpp = ops.from_cpp()
         assert (number, list(digits)) == (8, [1, 2, 3, 4, 5])

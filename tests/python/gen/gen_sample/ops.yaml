@@ -30,6 +30,11 @@
   dispatch:
     default: quoted
 
+- func: late(int a, int b=0xFF, int c, int d=-0x10, *, int e=0xe) -> int[]
+  tags: nondeterministic_seeded
+  dispatch:
+    default: digits
+
 - func: from_cpp() -> (float, int[], str, Any)
   dispatch:
     default: from_cpp
