@@ -90,7 +90,10 @@ void Describer::add_argument(PyObject* value, const Type& type) {
 }
 
 /// In order, because the function can see it.
-void Describer::add_keywords(PyObject* dict) { add_items(Ref::checked(PyDict_Items(dict)).get()); }
+void Describer::add_keywords(PyObject* dict) {
+  depth_ = -2;  // the list and its pairs are not the caller's nesting
+  add_items(Ref::checked(PyDict_Items(dict)).get());
+}
 
 void Describer::add_value(PyObject* value) {
   fields_.add_class(Py_TYPE(value));
@@ -210,8 +213,16 @@ bool Describer::add_plain_ndarray(PyObject* array) {
 }
 
 void Describer::add_array(PyObject* array) {
-  add_attribute(read_attribute(array, interned<"dtype">()));
-  add_attribute(read_attribute(array, interned<"shape">()));
+  for (PyObject* const name : {interned<"dtype">(), interned<"shape">()}) {
+    const Ref value = read_attribute(array, name);
+    if (!value) {
+      refuse(
+          PyExc_TypeError,
+          detail::concat("holds a ", type_name_of(array), " with no ", printable(name),
+                         ", so unlike arrays would share a key. Give the class that attribute."));
+    }
+    add_attribute(value);
+  }
 
   Ref strides = read_attribute(array, interned<"strides">());
   if (!strides && find_in_class(Py_TYPE(array), interned<"stride">()) != nullptr) {

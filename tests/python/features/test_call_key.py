@@ -21,7 +21,9 @@ class Point(NamedTuple):
 
 
 class Duck:
-    """An undeclared array with only the attributes that it is given."""
+    """An undeclared array with a dtype, a shape and whatever else it is given."""
+
+    dtype = shape = "unknown"
 
     def __init__(self, **attributes):
         vars(self).update(attributes)
@@ -148,7 +150,7 @@ def test_sparse_and_dask_arrays_have_keys(key):
     assert_told_apart(key, make)
 
 
-def test_an_array_may_lack_any_attribute(key):
+def test_an_array_may_lack_strides_and_a_device(key):
     def make():
         names = ["dtype", "shape", "strides", "device"]
         return [Duck(), *(Duck(**{name: v}) for name in names for v in (None, [1], [2]))]
@@ -156,9 +158,16 @@ def test_an_array_may_lack_any_attribute(key):
     assert_told_apart(key, make)
 
 
+@pytest.mark.parametrize(("has", "lacks"), [("shape", "dtype"), ("dtype", "shape")])
+def test_an_array_whose_instances_would_share_a_key_is_refused(key, has, lacks):
+    with pytest.raises(TypeError, match=f"Bare with no {lacks}"):
+        key(type("Bare", (), {"__array__": Duck.__array__, has: ()})())
+
+
 def test_an_instances_keys_count(key, layer):
     class Flagged:
         __slots__ = ("__fastdispatch_keys__",)
+        dtype, shape = float, ()
 
         def __init__(self, *keys):
             self.__fastdispatch_keys__ = fd.KeySet(*keys)
