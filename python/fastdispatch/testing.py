@@ -7,8 +7,16 @@ from typing import Any
 
 from . import _core
 from ._base.symbolic import SymBool, SymFloat, SymInt
-from ._opcheck.arrays import Contents, copy_of, difference_of, is_a, is_array, share_memory
-from ._ops.arguments import by_parameter, leaves
+from ._opcheck.arrays import (
+    Contents,
+    copy_of,
+    difference_of,
+    fields_of,
+    is_a,
+    is_array,
+    share_memory,
+)
+from ._ops.arguments import by_parameter, defaults_of, leaves
 from ._ops.op import Op
 
 __all__ = ["opcheck"]
@@ -47,7 +55,7 @@ def opcheck(
     if reference is not None and not callable(reference):
         raise TypeError(f"reference must be callable, not {type(reference).__name__}")
     given = tuple(args), dict(kwargs or {})
-    own_args, own_kwargs = copy_of(given, {})
+    own_args, own_kwargs = copy_of(given, _kept_defaults(op))
     explanation = op.explain(*own_args, **own_kwargs)  # which also refuses a bad call
     arguments = by_parameter(op, own_args, own_kwargs)
     before = [_freeze(value) for _, value in arguments]
@@ -65,12 +73,23 @@ def opcheck(
         raise AssertionError(f"opcheck of {op.schema} failed:\n{listed}\n{explanation}")
 
 
-def _freeze(value: Any) -> Any:
+def _kept_defaults(op: Op[..., Any]) -> dict[int, Any]:
+    """A kernel that lacks a parameter would decline a copy of its default, and go unchecked."""
+    parameters = op.schema.arguments
+    return {id(each): each for i, each in defaults_of(op).items() if not parameters[i].is_write}
+
+
+def _freeze(value: Any, within: tuple[int, ...] = ()) -> Any:
     """Return what a value holds now, safe from later writes."""
+    if id(value) in within:
+        return ...
+    within = *within, id(value)
     if isinstance(value, list | tuple):
-        return [_freeze(each) for each in value]
-    if isinstance(value, dict):
-        return {name: _freeze(each) for name, each in value.items()}
+        return [_freeze(each, within) for each in value]
+    if (items := value if isinstance(value, dict) else fields_of(value)) is not None:
+        return {name: _freeze(each, within) for name, each in items.items()}
+    if isinstance(value, set):
+        return set(value)
     return Contents(value) if is_array(value) else value
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 from .. import _core
@@ -37,6 +39,16 @@ def _buffer_of(value: Any) -> memoryview | None:
         return None
 
 
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """Return what a dataclass or a ``SimpleNamespace`` holds, and ``None`` for anything else."""
+    if isinstance(value, SimpleNamespace):
+        return dict(vars(value))
+    if not dataclasses.is_dataclass(type(value)) or is_array(value):
+        return None
+    names = (each.name for each in dataclasses.fields(value))
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
 def copy_of(value: Any, made: dict[int, Any]) -> Any:
     """Copy arrays and their containers. ``made`` keeps one object that is passed twice as one."""
     if id(value) not in made:
@@ -44,6 +56,10 @@ def copy_of(value: Any, made: dict[int, Any]) -> Any:
             made[id(value)] = type(value)(copy_of(each, made) for each in value)
         elif type(value) is dict:
             made[id(value)] = {name: copy_of(each, made) for name, each in value.items()}
+        elif fields := fields_of(value):
+            twin = made[id(value)] = copy.copy(value)
+            for name, each in fields.items():
+                object.__setattr__(twin, name, copy_of(each, made))  # it may be frozen
         elif is_array(value) or isinstance(value, list | tuple | dict | set):
             made[id(value)] = _copy_array(value)
         else:

@@ -1,6 +1,7 @@
 """opcheck catches each kind of wrong kernel, and passes right ones."""
 
 import array
+import dataclasses
 
 import numpy as np
 import pytest
@@ -173,3 +174,23 @@ def test_a_bad_use_is_a_type_error(op, new_backend):
         opcheck(op, (1, 2))
     with pytest.raises(TypeError, match="cannot read"):
         opcheck(op, (new_backend()[1](),))
+
+
+def test_a_dataclass_is_copied_and_a_write_to_it_is_seen(define):
+    @dataclasses.dataclass(frozen=True)
+    class State:
+        total: object
+
+    op, state = define("f(Any state) -> ()"), State(np.zeros(2))
+    op.register("default", lambda state: state.total.fill(1))
+    with pytest.raises(AssertionError, match="undeclared write to 'state'"):
+        opcheck(op, (state,))
+    assert not state.total.any()
+
+
+def test_passing_a_default_checks_the_kernel_that_a_plain_call_runs(namespace):
+    default = {}
+    op = fd.op(lambda x, options=default: x + 1, name=f"{namespace}::f", dispatch_on="x")
+    op.register("numpy", lambda x: x + 2)
+    with pytest.raises(AssertionError, match="disagrees"):
+        opcheck(op, (np.ones(2), default), reference=lambda x, options: x + 1)
