@@ -4,6 +4,7 @@
 #include "fastdispatch/errors.h"
 #include "python/arrays/class_traits.h"
 #include "python/bindings/bindings.h"
+#include "python/features/features.h"
 #include "python/features/profile_layers.h"
 #include "python/features/replay.h"
 #include "python/runtime/definitions.h"
@@ -58,12 +59,7 @@ void bind_replay(py::module_& module) {
         return to_pybind(self.run(objects.ptr(), annotate.ptr(), items_of(inputs.ptr())));
       });
   add_function(module.ptr(), method("require_array", require_array, METH_FASTCALL));
-  module.def("guards_since", [](py::handle owner) -> py::object {
-    const Effect sum = guards_since(owner.ptr());
-    if (sum == Effect{}) return py::none();
-    return py::make_tuple(wrap(detail::key_set_of(sum.included)),
-                          wrap(detail::key_set_of(sum.excluded)), sum.replaces);
-  });
+  add_trace_surroundings(module.ptr());
 }
 
 }  // namespace fastdispatch::python

@@ -40,7 +40,10 @@ struct Replay::Frame {
     PyObject* const keywords = call.keywords != 0 ? (*this)[call.keywords] : nullptr;
     const std::size_t named = keywords != nullptr ? items_of(keywords).size() : 0;
     const std::size_t count = (call.operands.size() - named) | PY_VECTORCALL_ARGUMENTS_OFFSET;
-    return Ref::checked(PyObject_Vectorcall(function, arguments.data(), count, keywords));
+    Ref result = Ref::checked(PyObject_Vectorcall(function, arguments.data(), count, keywords));
+    if (result.get() == Py_None && call.refuse_none != 0) [[unlikely]]
+      python::call((*this)[call.refuse_none]);
+    return result;
   }
 
   std::span<PyObject* const> objects;
@@ -50,8 +53,10 @@ struct Replay::Frame {
 Replay::Replay(const std::vector<Described>& calls, std::size_t inputs, Operand result)
     : inputs_(inputs), result_(result) {
   calls_.reserve(calls.size());
-  for (const auto& [function, operands, keywords, included, excluded, replaces] : calls)
-    calls_.push_back({function, keywords, operands, {}, {included, excluded, replaces}});
+  for (const auto& [function, operands, keywords, included, excluded, replaces, refuse_none] :
+       calls)
+    calls_.push_back(
+        {function, keywords, refuse_none, operands, {}, {included, excluded, replaces}});
   plan_releases();
 }
 

@@ -14,8 +14,9 @@ class Replay {
  public:
   /// A register's index, or the complement of an object's.
   using Operand = std::int32_t;
-  /// The function, its operands, their keywords or 0, and the guard.
-  using Described = std::tuple<Operand, std::vector<Operand>, Operand, Word, Word, bool>;
+  /// The function, its operands, their keywords or 0, the guard, and what refuses a result of None
+  /// or 0.
+  using Described = std::tuple<Operand, std::vector<Operand>, Operand, Word, Word, bool, Operand>;
 
   /// The inputs fill the first registers, and each call's result the next.
   Replay(const std::vector<Described>& calls, std::size_t inputs, Operand result);
@@ -27,6 +28,7 @@ class Replay {
   struct Call {
     Operand function;
     Operand keywords;
+    Operand refuse_none;
     std::vector<Operand> operands;
     std::vector<Operand> releases;  // the registers that no later call reads
     Effect guard;

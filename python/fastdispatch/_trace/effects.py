@@ -13,18 +13,33 @@ NUMBERS = {"bool": bool, "SymBool": bool, "int": int, "SymInt": int, "float": fl
 
 
 class Effects:
-    """``written`` and ``viewed`` hold indices of parameters. A result may alias a viewed one."""
+    """The sets hold indices of parameters.
+
+    A result may alias a ``viewed`` one, and the schema says so of an ``aliased`` one. The op may
+    change the lists and dicts of a ``lent`` one, and not just the arrays in them.
+    """
 
     def __init__(self, op: Op[..., Any]) -> None:
         arguments, every = op.schema.arguments, range(len(op.schema.arguments))
+        self.has_body = _core.is_from_function(op)
         self.returns = tuple(each.type for each in op.schema.returns)
         self.may_return_none = any(each.endswith("?") or "?[" in each for each in self.returns)
+        # For a function, Tensor also stands for no annotation.
+        self.is_loose = "Any" in self.returns or (self.has_body and "Tensor" in self.returns)
         self.is_random = "nondeterministic" in op.tags
         self.reshapes = "inplace_view" in op.tags
+        is_vague = "maybe_aliasing_or_mutating" in op.tags
+        declared = {i for i in every if arguments[i].is_write or (i == 0 and "inplace" in op.tags)}
         # An inplace_view op may point one argument at another's memory, so all count as written.
-        self.written = {i for i in every if self.reshapes or arguments[i].is_write}
-        is_unstated = _core.is_from_function(op) and not set(self.returns) <= NUMBERS.keys()
-        self.viewed = {i for i in every if is_unstated or arguments[i].alias_sets}
+        self.written = set(every) if self.reshapes or is_vague else declared
+        self.lent = {
+            i
+            for i in declared
+            if self.has_body or not arguments[i].type.startswith(("Tensor[", "Tensor?["))
+        }
+        self.aliased = {i for i in every if arguments[i].alias_sets}
+        is_unstated = is_vague or (self.has_body and not set(self.returns) <= NUMBERS.keys())
+        self.viewed = set(every) if is_unstated else self.aliased
         # An op that returns nothing is called for what it does.
         self.changes_state = bool(self.written) or not self.returns
         self.is_pure = not (self.changes_state or self.is_random)
@@ -54,10 +69,10 @@ def map_call(
     A kernel that lacks a parameter would decline a copy of a default such as ``[]``.
     """
     if not effects_of(op).has_branch_default:
-        return map_leaves(fn, args), kwargs and map_leaves(fn, kwargs)
+        return map_leaves(fn, args, -1), kwargs and map_leaves(fn, kwargs, -1)
     values = []
     for index, tree in by_index(op, args, kwargs):
-        new = map_leaves(fn, tree, depth=1)
+        new = map_leaves(fn, tree)
         is_kept = is_default(op, index, tree) and all(map(operator.is_, leaves(new), leaves(tree)))
         values.append(tree if is_kept else new)
     return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, final
 
 from .._base.origin import caller_frame
 from .._ops.op import Op
-from .dot import notebook_view, to_dot
-from .printing import Printer
+from .actions import ACT
 from .program import Program, nodes_in
 from .replay import Replay
 from .steps import Node
+from .text.dot import notebook_view, to_dot
+from .text.printing import Printer
 from .tracer import record
 
 
@@ -24,19 +24,25 @@ class Graph:
 
     def __init__(self, program: Program, /) -> None:
         self._program = program
+        # Not cached properties, whose lock a forked child could find held.
+        self._nodes: tuple[Node, ...] | None = None
+        self._run: Callable[[tuple[Any, ...]], Any] | None = None
 
-    @cached_property
+    @property
     def nodes(self) -> tuple[Node, ...]:
         """One for each call."""
-        return tuple(nodes_in(self._program.steps))
-
-    @cached_property
-    def _run(self) -> Callable[[tuple[Any, ...]], Any]:
-        return Replay(self._program).run
+        if self._nodes is None:
+            self._nodes = tuple(
+                each for each in nodes_in(self._program.steps) if each.op is not ACT
+            )
+        return self._nodes
 
     def __call__(self, *args: Any) -> Any:
         """Replay it, on arrays of any backend. A check that fails raises `GuardError`."""
-        return self._run(args)
+        run = self._run
+        if run is None:
+            run = self._run = Replay(self._program).run
+        return run(args)
 
     def to_dot(self) -> str:
         """Return a picture of its data flow, in Graphviz's DOT language."""
@@ -53,13 +59,13 @@ class Graph:
 
         Writes, checks, ops that return nothing and ``nondeterministic`` ones all stay.
         """
-        from .simplify import simplify
+        from .passes.simplify import simplify
 
         return Graph(simplify(self._program))
 
     def decompose(self, *ops: Op[..., Any]) -> Graph:
         """Return a graph with these ops' default kernels inlined, where they can be traced."""
-        from .decompose import decompose
+        from .passes.decompose import decompose
 
         return Graph(decompose(self._program, ops))
 
@@ -76,6 +82,6 @@ def trace(fn: Callable[..., Any], /, *args: Any) -> Graph:
     if not callable(fn):
         raise TypeError(f"trace takes a function, not {type(fn).__name__}")
     caller = caller_frame()
-    here = ((caller.f_code, caller.f_lineno),)
+    here = ((caller.f_code, caller.f_lasti),)
     del caller
     return Graph(record(fn, args, here))

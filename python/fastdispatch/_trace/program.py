@@ -13,6 +13,7 @@ class Program(NamedTuple):
     name: str
     parameters: tuple[str, ...]  # a name for each input
     inputs: tuple[Any, ...]  # trees with a Value at each leaf
+    whole: Value  # stands for the tuple of a replay's arguments
     arrays: frozenset[Value]  # those leaves that are arrays; a check pins each of the others
     steps: tuple[Step, ...]
     output: Any  # a tree of values and constants
@@ -54,6 +55,7 @@ def names_of(program: Program) -> dict[Value, str]:
     for name, tree in zip(program.parameters, program.inputs, strict=True):
         for index, value in enumerate(leaves(tree)):
             names[value] = name if value is tree else fresh(f"{name}_{index}")
+    names[program.whole] = fresh("args")
     first = len(names)
     for node in nodes_in(program.steps):
         for value in results_of(node):

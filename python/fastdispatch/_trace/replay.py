@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
+from types import NoneType
 from typing import Any, NoReturn
 
 from .. import _core
 from .._ops.arguments import by_index
+from .actions import ACT
 from .checks import verify
-from .effects import is_default
-from .program import Program, names_of
+from .effects import effects_of, is_default
+from .program import Program, names_of, results_of
 from .steps import Check, GuardError, Node, Value
 from .trees import children, is_branch, leaves, leaves_as_in, map_leaves, rebuild
 
@@ -26,6 +28,14 @@ def _refuse_non_array(name: str, given: object) -> NoReturn:
     raise GuardError(f"{name} is of type {type(given).__name__}, but was an array in the trace")
 
 
+def _refuse_none(subject: str) -> NoReturn:
+    raise GuardError(f"{subject} is None, but was not in the trace")
+
+
+def _gather(*inputs: object) -> tuple[object, ...]:
+    return inputs
+
+
 class Replay:
     """A program, ready to run.
 
@@ -35,10 +45,11 @@ class Replay:
 
     def __init__(self, program: Program) -> None:
         self._objects: list[object] = []
-        self._calls: list[tuple[Any, ...]] = []
+        self._calls: list[list[Any]] = []
         self._nodes: dict[int, Node] = {}
         self._registers: dict[Value, int] = {}
-        self._next_register = len(program.inputs)
+        self._inputs = self._next_register = len(program.inputs)
+        self._whole = program.whole
         names = names_of(program)
         for register, tree in enumerate(program.inputs):
             self._receive(tree, register, program.parameters[register])
@@ -52,7 +63,7 @@ class Replay:
                 self._add_node(step)
         result = self._operand(program.output)
         self.run: Callable[[tuple[Any, ...]], Any] = partial(
-            _core.Replay(self._calls, len(program.inputs), result).run,
+            _core.Replay(list(map(tuple, self._calls)), len(program.inputs), result).run,
             tuple(self._objects),
             partial(_annotate, self._nodes),
         )
@@ -69,11 +80,13 @@ class Replay:
         guards: tuple[int, int, bool] = (0, 0, False),
     ) -> int:
         named = self._constant(keywords) if keywords else 0
-        self._calls.append((self._constant(fn), operands, named, *guards))
+        self._calls.append([self._constant(fn), operands, named, *guards, 0])
         self._next_register += 1
         return self._next_register - 1
 
     def _operand(self, tree: Any) -> int:
+        if tree is self._whole:
+            return self._call(_gather, list(range(self._inputs)))
         if isinstance(tree, Value):
             return self._registers[tree]
         if not is_branch(tree):
@@ -93,17 +106,31 @@ class Replay:
             self._registers[value] = self._call(itemgetter(index), [unpacked])
 
     def _add_node(self, node: Node) -> None:
+        first, effects = len(self._calls), effects_of(node.op)
+        if node.op is ACT:
+            action, operand = node.args
+            register = self._call(action.run, [self._operand(operand)])
+            subject = "what an op wrote"
+        else:
+            register, subject = self._call_op(node), f"the result of {node.op.name}"
+        self._receive(node if node._parts is None else node._parts, register, subject)
+        if node.op is not ACT:
+            self._nodes.update(dict.fromkeys(range(first, len(self._calls)), node))
+        # A function can test any result for None unseen. Where the schema allows it, a check does.
+        for value in () if effects.may_return_none else results_of(node):
+            if value._sample is not None and value._sample.kind is not NoneType:
+                call = self._calls[self._registers[value] - self._inputs]
+                call[-1] = self._constant(partial(_refuse_none, subject))
+
+    def _call_op(self, node: Node) -> int:
         operands = [
             self._constant(tree) if is_default(node.op, index, tree) else self._operand(tree)
             for index, tree in by_index(node.op, node.args, node.kwargs)
         ]
-        first = len(self._calls)
         guards = node._guards
         words = (guards[0]._word, guards[1]._word, guards.replace) if guards else (0, 0, False)
-        register = self._call(_core.in_form(node.op, None), operands, tuple(node.kwargs), words)
-        pattern = node if node._parts is None else node._parts
-        self._receive(pattern, register, f"the result of {node.op.name}")
-        self._nodes.update(dict.fromkeys(range(first, len(self._calls)), node))
+        function = _core.in_form(node.op, node._form) if effects_of(node.op).has_body else node.op
+        return self._call(function, operands, tuple(node.kwargs), words)
 
 
 def _annotate(nodes: dict[int, Node], index: int, error: BaseException) -> None:

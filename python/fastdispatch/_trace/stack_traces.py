@@ -3,20 +3,25 @@
 import sys
 from types import CodeType, FrameType
 
-# Innermost first.
+# Innermost first, each with the offset of its instruction: finding the line takes a search.
 Frames = tuple[tuple[CodeType, int], ...]
 
 _PACKAGE = __file__.removesuffix("stack_traces.py")[: -len("_trace/")]
 
 
 def record_frames(outermost: FrameType | None) -> Frames:
-    """Return the caller's stack, out to ``outermost``, which is left out."""
+    """Return the stack between the caller and ``outermost``, which are both left out."""
     frames = []
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(2)
     while frame is not None and frame is not outermost:
-        frames.append((frame.f_code, frame.f_lineno))
+        frames.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(frames)
+
+
+def is_users(code: CodeType) -> bool:
+    """Whether the code is not this package's."""
+    return not code.co_filename.startswith(_PACKAGE)
 
 
 def format_frames(frames: Frames) -> str:
@@ -24,8 +29,9 @@ def format_frames(frames: Frames) -> str:
     import linecache
 
     text = ""
-    for code, line in reversed(frames):
-        if not code.co_filename.startswith(_PACKAGE):
+    for code, offset in reversed(frames):
+        if is_users(code):
+            line = next((line for _, end, line in code.co_lines() if offset < end), None)
             text += f'  File "{code.co_filename}", line {line}, in {code.co_name}\n'
             if source := linecache.getline(code.co_filename, line or 0).strip():
                 text += f"    {source}\n"

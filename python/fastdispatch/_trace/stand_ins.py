@@ -4,6 +4,7 @@ import gc
 import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
@@ -12,18 +13,28 @@ from typing import Any, NoReturn, Protocol
 from .._base.backends import stand_in_classes
 from .._base.symbolic import SymBool, SymFloat, SymInt
 from .._ops.op import Op
+from .bytecode import question_of
+from .stack_traces import is_users
 from .steps import Aspect, Value
+from .trees import map_leaves
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
+_CONVERSIONS: dict[str, Callable[[Any], object]] = {
+    "__index__": operator.index,
+    "__float__": float,
+    "__complex__": complex,
+}
 
 
 class Recorder(Protocol):
     """What a stand-in needs of its trace. `Tracer` implements it, and explains each member."""
 
     failure: str | None
+    is_running: bool
 
     def check(self, value: Value, aspect: Aspect, real: object) -> Any: ...
+    def probe(self, error: str) -> None: ...
     def now(self) -> int: ...
     def check_as_of(self, moment: int, value: Value, aspect: Aspect, expected: object) -> None: ...
     def require_running(self) -> None: ...
@@ -44,6 +55,14 @@ class Traced:
 
     def _read(self, aspect: Aspect) -> Any:
         return self._tracer.check(self._value, aspect, self._real)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """What `isinstance` asks for, once the stand-in's own class has not matched."""
+        question = question_of(sys._getframe(1)) if self._tracer.is_running else None
+        if question == "container" and issubclass(type(self._real), list | tuple | dict | str):
+            question = "class"
+        return self._read("type") if question == "class" else type(self)
 
     @property
     def ndim(self) -> int:
@@ -78,17 +97,23 @@ class StandIn(Traced):
 
     def _refuse(self, use: str) -> NoReturn:
         self._tracer.require_running()
-        # Binding tries these to tell an array from a number, as fd.overloads does.
-        if use not in ("__index__", "__float__", "__complex__"):
-            self._tracer.failure = f"TypeError from {use} of a stand-in"
+        error = f"TypeError from {use} of a stand-in"
+        # Binding tries to convert it, and fd.overloads goes on to the next op if that fails.
+        if use in _CONVERSIONS and not _converts(innermost(self), use):
+            self._tracer.probe(error)
+        else:
+            self._tracer.failure = error
         raise TypeError(
             f"{use} cannot be traced: a stand-in can only go into ops and show its shape, ndim "
             "and dtype. Make this step an op."
         )
 
     def __getattr__(self, name: str) -> NoReturn:
+        if name in StandIn.__slots__:
+            raise AttributeError(name)
         # Python also comes here when `shape` or `dtype` fails because the real object lacks it.
-        if name.startswith("_") or hasattr(Traced, name):
+        is_absent = name.startswith("_") and not hasattr(type(innermost(self)), name)
+        if is_absent or hasattr(Traced, name):
             raise AttributeError(name)
         self._refuse(f".{name}")
 
@@ -97,6 +122,14 @@ class StandIn(Traced):
 
 
 stand_in_classes.append(StandIn)
+
+
+def _converts(real: object, use: str) -> bool:
+    try:
+        _CONVERSIONS[use](real)
+    except Exception:  # noqa: BLE001 - each library refuses in its own way
+        return False
+    return True
 
 
 def _refusing(name: str) -> Callable[..., NoReturn]:
@@ -126,6 +159,26 @@ class _ActsAsItsGuard:
 
     def __format__(self, spec: str) -> str:
         return format(self.guard(), spec)
+
+    # Without these three, NumPy would make an array of objects. `__array__` would make it an array
+    # for dispatch too, and unlike a plain number would widen the dtype of what it is combined with.
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(ufunc, method)(*map(plain, args), **map_leaves(plain, kwargs))
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        is_found = False
+
+        def settle(leaf: object) -> object:
+            nonlocal is_found
+            is_found |= leaf is self
+            return plain(leaf)
+
+        args, kwargs = map_leaves(settle, (args, kwargs))
+        return function(*args, **kwargs) if is_found else NotImplemented
+
+    @property
+    def __array_struct__(self) -> Any:
+        return sys.modules["numpy"].asarray(self.guard()).__array_struct__
 
 
 def plain(value: object) -> Any:
@@ -158,7 +211,14 @@ class Number(_ActsAsItsGuard, Traced):
         """Return the value."""
         return self._read("value")
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or hasattr(Traced, name):
+            raise AttributeError(name)
+        return getattr(self.guard(), name)
+
     def __repr__(self) -> str:
+        if self._tracer.is_running and is_users(sys._getframe(1).f_code):
+            return repr(self.guard())
         return f"<traced {type(self._real).__name__}>"
 
 
@@ -233,14 +293,14 @@ def innermost(real: object) -> object:
     return real
 
 
-def hides_stand_in(output: object, tracer: Recorder) -> bool:
-    """Whether one of that trace's is left in the output, where no replay would replace it."""
+def hides_stand_in(output: object, tracer: object) -> bool:
+    """Whether one of that trace's is inside the object, where no replay would replace it."""
     seen: set[int] = set()
     pending: list[Any] = [output]
     while pending:
         each = pending.pop()
         kind = type(each)
-        if id(each) in seen or issubclass(kind, type | ModuleType | FrameType | Value):
+        if id(each) in seen or issubclass(kind, type | ModuleType | FrameType | Value | Op):
             continue
         seen.add(id(each))
         if issubclass(kind, Traced):

@@ -59,7 +59,17 @@ class Node(Value):
     """
 
     __module__ = "fastdispatch"
-    __slots__ = ("_frames", "_guards", "_parts", "_texts", "args", "kwargs", "op", "origins")
+    __slots__ = (
+        "_form",
+        "_frames",
+        "_guards",
+        "_parts",
+        "_texts",
+        "args",
+        "kwargs",
+        "op",
+        "origins",
+    )
 
     def __init__(
         self,
@@ -67,7 +77,6 @@ class Node(Value):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         /,
-        *,
         _guards: Guards | None = None,
         _frames: Frames = (),
         _origins: tuple[Node, ...] = (),
@@ -78,6 +87,7 @@ class Node(Value):
         self.origins = _origins
         self._guards = _guards
         self._frames = _frames
+        self._form: Any = None  # how the caller passed the arguments, for an op with a body
         self._sample = None
         # If the result is a list, tuple or dict: a copy with a Value at each leaf. Later nodes then
         # refer to those values, and not to this node.
@@ -88,26 +98,28 @@ class Node(Value):
     def stack_traces(self) -> tuple[str, ...]:
         """Where it was traced, or else where its origins were: in order, and without repeats."""
         if self._texts is None:
-            stacks: dict[tuple[tuple[int, int], ...], Frames] = {}
-            seen, pending = set(), [self]
-            while pending:
-                node = pending.pop()
-                if node not in seen:
-                    seen.add(node)
-                    # By identity, because the same code in two files compares equal.
-                    key = tuple((id(code), line) for code, line in node._frames)
-                    stacks[key] = node._frames
-                    pending += reversed(node.origins)
-            texts = map(format_frames, stacks.values())
+            texts = map(format_frames, self._stacks())
             self._texts = tuple(filter(None, dict.fromkeys(texts)))
         return self._texts
+
+    def _stacks(self) -> list[Frames]:
+        stacks: dict[tuple[tuple[int, int], ...], Frames] = {}
+        seen, pending = set(), [self]
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen.add(node)
+                # By identity, because the same code in two files compares equal.
+                stacks[tuple((id(code), offset) for code, offset in node._frames)] = node._frames
+                pending += reversed(node.origins)
+        return list(stacks.values())
 
     def __repr__(self) -> str:
         return f"<node {self.op.name}>"
 
 
 # An integer is that dimension of the shape.
-Aspect = Literal["value", "is_none", "ndim", "dtype"] | int
+Aspect = Literal["value", "is_none", "ndim", "dtype", "type", "contents"] | int
 
 
 class Check(NamedTuple):

@@ -1,65 +1,77 @@
 """The mode that records a function's op calls."""
 
+import gc
 import operator
 import sys
-import threading
 from collections.abc import Callable
+from enum import Enum
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from .. import _core
 from .._ops.mode import Mode
 from .._ops.op import Op
+from .actions import ACT
+from .bytecode import may_compare_identity
 from .checks import key_of, read
-from .effects import effects_of, map_call
+from .constants import Constants
+from .containers import Containers
+from .effects import effects_of
+from .objects import SCALARS, contents_of, is_mutable
 from .program import Program, parameter_names
-from .stack_traces import Frames, record_frames
+from .stack_traces import Frames, is_users, record_frames
 from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innermost, number_class
 from .steps import Aspect, Check, Guards, Node, Step, Value, sample_of
-from .trees import check_size, is_branch, leaves, leaves_as_in, map_leaves
+from .traced_call import TracedCall
+from .trees import check_size, is_branch, map_leaves
 
 
 class Tracer(Mode):
     """Runs each call on the real values, and adds it to ``steps``."""
 
+    _needs_every_call = True  # a call that went straight to the body would not be recorded
+    has_data = True
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self._is_running = True
-        self._is_in_call = False
-        self._thread = threading.get_ident()
+        self.containers = Containers(self.steps)
+        self.constants = Constants()
+        self.is_running = True
         self.failure: str | None = None  # the last error that a replay would not repeat
+        self._is_in_call = False
+        self._thread = get_ident()
         # A write may change a shape, so each check belongs to a "moment": the time between two
         # writes, named by how many steps there were when it began.
         self._moment = 0
         self._checked: set[tuple[int, Value, Aspect]] = set()
         self._late: list[tuple[int, Check]] = []  # of past moments, with their places in steps
         self._first_write_after: dict[int, int] = {}
+        self._probes: list[tuple[int, Frames, str]] = []
         self._outermost: FrameType | None = None  # only while the function runs
-        self._start = object()  # marks the place, among the guards, where the function began
+        self._start = _core.include()  # marks the place, among the guards, where it began
+        self._cpp_included, self._cpp_excluded = _core.cpp_guards()
+        self._was_collecting = _core.is_collecting()
+        if _core.note_collection not in gc.callbacks:
+            gc.callbacks.append(_core.note_collection)
 
-    def run(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call the function, once. Return its output with values in place of stand-ins."""
-        given = map_leaves(lambda leaf: leaf, args)
-        _core.mark(self._start)
-        self._outermost = sys._getframe()
+    def run(self, fn: Callable[..., Any], args: tuple[Any, ...], originals: tuple[Any, ...]) -> Any:
+        """Call the function, once. Return its output with values in place of stand-ins.
+
+        ``args`` is its own copy of ``originals``, which get whatever ops write to that.
+        """
+        self.containers.add_inputs(args, originals)
         try:
-            with self:
-                output = map_leaves(self.value_of, fn(*args, **kwargs))
+            try:
+                self._outermost = sys._getframe()
+                with self._start, self:
+                    output = map_leaves(self.value_of, fn(*args))
+                self.containers.note_edits()
+            finally:
+                self._end()
         finally:
-            self._is_running = False
-            self._outermost = None
-            _core.leave(self._start)
-        if self.failure is not None:
-            raise RuntimeError(
-                f"cannot trace a function that catches this error ({self.failure}): "
-                "a replay could not check that it fails again"
-            )
-        kept = leaves_as_in(given, args)
-        if kept is None or any(map(operator.is_not, kept, leaves(given))):
-            raise RuntimeError(
-                "cannot trace a function that changes a list or dict among its arguments: a "
-                "replay would not change it. Return a new one."
-            )
+            self._end()  # once more, since a KeyboardInterrupt may have cut the first one short
+        self._refuse_caught_errors()
         if hides_stand_in(output, self):
             raise TypeError(
                 "cannot trace a function that returns a stand-in inside another object. Return "
@@ -67,51 +79,99 @@ class Tracer(Mode):
             )
         for place, check in sorted(self._late, key=operator.itemgetter(0), reverse=True):
             self.steps.insert(place, check)
+        self.constants.note_moved(self.containers.settle(fn, originals))
         return output
 
-    def call(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _end(self) -> None:
+        self.is_running = False
+        self._outermost = None
+        self.containers.restore(self._final_real_of)
+
+    def _refuse_caught_errors(self) -> None:
+        for place, frames, error in self._probes:
+            later = map(self.steps.__getitem__, range(place, len(self.steps)))
+            node = next((step for step in later if type(step) is Node and step.op is not ACT), None)
+            if node is None or node._frames[len(node._frames) - len(frames) :] != frames:
+                self.failure = error
+        if self.failure is not None:
+            raise RuntimeError(
+                f"cannot trace a function that catches this error ({self.failure}): "
+                "a replay could not check that it fails again"
+            )
+
+    def probe(self, error: str) -> None:
+        """Note an error that is a failure unless it only chose the overload of the next call."""
+        frames = record_frames(self._outermost)
+        first = next((i for i, (code, _) in enumerate(frames) if is_users(code)), len(frames))
+        self._probes.append((len(self.steps), frames[first:], error))
+
+    def call(self, op: Op[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Return the result of a call on real values."""
         return op(*args, **kwargs)
 
     def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record the call."""
-        if not self._is_running:
-            return NotImplemented  # in a task or a captured state that outlived the trace
-        if threading.get_ident() != self._thread:
-            return NotImplemented  # another thread's calls have no order with the traced ones
-        if self._is_in_call:
-            return NotImplemented  # a kernel makes it, in a greenlet or context of its own
-        guards = _core.guards_since(self._start)
-        traced_args, traced_kwargs = map_call(self.value_of, op, args, kwargs)
-        node = Node(
-            op,
-            traced_args,
-            traced_kwargs,
-            _guards=guards and Guards(*guards),
-            _frames=record_frames(self._outermost),
-        )
+        # A kernel may call from a thread, greenlet or context of its own, a task or a captured
+        # state may outlive the trace, and the collector runs finalisers.
+        if self._is_in_call or not self.is_running or _core.is_collecting() > self._was_collecting:
+            return NotImplemented
+        effects = effects_of(op)
+        if get_ident() != self._thread:
+            return NotImplemented if effects.is_pure else self._refuse_other_thread(op)
+        guards = _core.guards_since(self._start, self._cpp_included, self._cpp_excluded)
+        node = Node(op, (), {}, guards and Guards(*guards), record_frames(self._outermost))
+        if effects.has_body:
+            node._form = _core.current_form(op)
         try:
             self._is_in_call = True
-            real = self.call(op, *map_call(self._real_of, op, args, kwargs))
+            reals = self._plain_call(node, args) if effects.is_pure and not kwargs else None
+            if reals is not None:
+                call, real = None, self.call(op, reals, kwargs)
+            else:
+                call = TracedCall(self, op, effects)
+                (node.args, node.kwargs), real_call = call.take_apart(args, kwargs)
+                real = self.call(op, *real_call)
+                call.note_writes()
+            self.steps.append(node)
+            if effects.written:
+                self._first_write_after[self._moment] = len(self.steps) - 1
+                self._moment = len(self.steps)
+            if call is not None or is_branch(real):
+                call = call or TracedCall(self, op, effects)
+                node._parts, shown = call.receive(real if effects.returns else None)
+                if node._parts is not None:
+                    return shown
         except Exception as error:
             self.failure = f"{type(error).__name__} from {op.name}"
             raise
         finally:
             self._is_in_call = False
-        self.steps.append(node)
-        effects = effects_of(op)
-        if effects.written:
-            self._first_write_after[self._moment] = len(self.steps) - 1
-            self._moment = len(self.steps)
         if not effects.returns:
             return real
-        may_be_none = effects.may_return_none
-        if not is_branch(real):
-            node._sample = sample_of(innermost(real))
-            return self._result(node, real, may_be_none)
-        outputs = map_leaves(lambda leaf: _Pair(Value(sample_of(innermost(leaf))), leaf), real)
-        node._parts = map_leaves(lambda pair: pair.value, outputs)
-        return map_leaves(lambda pair: self._result(pair.value, pair.real, may_be_none), outputs)
+        node._sample = sample_of(innermost(real))
+        return self.result(node, real, effects.may_return_none)
+
+    def _plain_call(self, node: Node, args: tuple[Any, ...]) -> list[Any] | None:
+        """Most calls have only stand-ins and scalars, and need none of a `TracedCall`'s work."""
+        values, reals = [], []
+        for each in args:
+            if type(each) is StandIn and each._tracer is self:
+                values.append(each._value)
+                reals.append(each._real)
+            elif type(each) in SCALARS:
+                values.append(each)
+                reals.append(each)
+            else:
+                return None
+        node.args = tuple(values)
+        return reals
+
+    def _refuse_other_thread(self, op: Op[..., Any]) -> Any:
+        self.failure = f"RuntimeError from {op.name} in another thread"
+        raise RuntimeError(
+            f"cannot trace {op.name} in another thread, whose calls have no order with the traced "
+            "ones: a replay would not repeat what it writes or draws"
+        )
 
     def check(self, value: Value, aspect: Aspect, real: object, frames: Frames = ()) -> Any:
         """Return an aspect of a real value, which every replay must then find the same."""
@@ -140,7 +200,7 @@ class Tracer(Mode):
 
     def require_running(self) -> None:
         """Refuse to let a stand-in be used once its trace has ended."""
-        if not self._is_running:
+        if not self.is_running:
             raise RuntimeError(
                 "this stand-in was kept after its trace ended. Return it from the traced "
                 "function, and call the graph for real values."
@@ -153,18 +213,29 @@ class Tracer(Mode):
         leaf._tracer.require_running()
         return leaf._value if leaf._tracer is self else leaf
 
-    def _real_of(self, leaf: Any) -> Any:
-        return leaf._real if isinstance(leaf, Traced) and leaf._tracer is self else _settled(leaf)
+    def real_of(self, leaf: Any) -> Any:
+        """Return what a kernel gets for a leaf."""
+        return _settled(self._final_real_of(leaf))
 
-    def _result(self, value: Value, real: object, may_be_none: bool) -> object:
+    def _final_real_of(self, leaf: Any) -> Any:
+        return leaf._real if isinstance(leaf, Traced) and leaf._tracer is self else leaf
+
+    def result(self, value: Value, real: object, may_be_none: bool) -> object:
+        """Return what the function gets for a leaf of a result."""
         if may_be_none or real is None:
             self.check(value, "is_none", real)
         if real is None:
             return None
-        if type(real) in (str, complex):
-            return self.check(value, "value", real)  # nothing can stand in for these
         kind: type = type(innermost(real))
+        # Nothing can stand in for text, or in an `is` for an object of which there is only one.
+        if type(real) in (str, complex) or (
+            issubclass(kind, _SINGLETONS) and may_compare_identity(record_frames(self._outermost))
+        ):
+            return self.check(value, "value", real)
         return (number_class(kind) or StandIn)(self, value, real)
+
+
+_SINGLETONS = (bool, Enum, type)
 
 
 class _Pair:
@@ -189,6 +260,7 @@ def record(fn: Callable[..., Any], args: tuple[Any, ...], here: Frames) -> Progr
     check_size(args)
     tracer = Tracer()
     arrays: set[Value] = set()
+    objects: list[_Pair] = []
 
     def enter(leaf: object) -> _Pair:
         value = Value(sample_of(innermost(leaf)))
@@ -202,10 +274,21 @@ def record(fn: Callable[..., Any], args: tuple[Any, ...], here: Frames) -> Progr
                 f"cannot trace with a {type(leaf).__name__} argument: it is no array and is not "
                 "hashable, so a replay could not check it. Close over it instead."
             ) from error
-        return _Pair(value, tracer.check(value, "value", leaf, here))
+        objects.append(_Pair(value, tracer.check(value, "value", leaf, here)))
+        return objects[-1]
 
-    entered = map_leaves(enter, args)
-    inputs = map_leaves(lambda pair: pair.value, entered)
-    output = tracer.run(fn, *map_leaves(lambda pair: pair.real, entered))
+    entered = map_leaves(enter, args, -1)
+    inputs = map_leaves(lambda pair: pair.value, entered, -1)
+    output = tracer.run(fn, map_leaves(lambda pair: pair.real, entered, -1), args)
+    # An object that equals itself may still hold other arrays or numbers by the time of a replay.
+    checks = [
+        Check(pair.value, "contents", contents, here)
+        for pair in objects
+        if (contents := contents_of(pair.real))
+        and not tracer.constants.is_written(pair.real)
+        and (is_mutable(pair.real) or any(map(_core.is_array, contents.values())))
+    ]
     name, parameters = str(getattr(fn, "__name__", "graph")), parameter_names(fn, len(args))
-    return Program(name, parameters, inputs, frozenset(arrays), tuple(tracer.steps), output)
+    steps, whole = (*checks, *tracer.steps), tracer.containers.inputs
+    program = Program(name, parameters, inputs, whole, frozenset(arrays), steps, output)
+    return tracer.constants.settle(program, fn, args)

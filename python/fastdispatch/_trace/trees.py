@@ -1,16 +1,22 @@
 """Nests of lists, tuples, named tuples, dicts and slices. Anything else is a leaf."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
 
-_MAX_DEPTH = 64
+MAX_DEPTH = 64
 _MAX_ITEMS = 1_000_000
 _PLAIN = frozenset({list, tuple, dict, slice})
 
 
 def is_branch(tree: object) -> bool:
     """Whether tracing looks inside it."""
-    return type(tree) in _PLAIN or (isinstance(tree, tuple) and hasattr(tree, "_make"))
+    kind = type(tree)
+    return kind in _PLAIN or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+
+
+def is_container(tree: object) -> bool:
+    """Whether it is a branch that can be changed."""
+    return type(tree) is list or type(tree) is dict
 
 
 def children(branch: Any) -> Iterable[Any]:
@@ -32,42 +38,74 @@ def rebuild(branch: Any, *items: Any) -> Any:
     return slice(*items) if kind is slice else kind._make(items)
 
 
+def fill(container: Any, source: Any) -> None:
+    """Make a list or dict hold what another does."""
+    if type(container) is list:
+        container[:] = source
+        return
+    if list(container) != list(source):
+        container.clear()
+    container.update(source)
+
+
+def snapshot(branch: Any) -> list[Any]:
+    """Return its keys, if it has any, and then its children."""
+    return [*branch, *branch.values()] if type(branch) is dict else list(children(branch))
+
+
+def is_unchanged(branch: object, before: list[Any]) -> bool:
+    """Whether it holds the very objects of its `snapshot`."""
+    return list(map(id, snapshot(branch))) == list(map(id, before))
+
+
+def refuse_depth() -> NoReturn:
+    """Raise the error for a branch below `MAX_DEPTH` others."""
+    raise ValueError(f"cannot trace lists, tuples or dicts nested over {MAX_DEPTH} deep")
+
+
 def map_leaves(fn: Callable[[Any], Any], tree: Any, depth: int = 0) -> Any:
-    """Return a new tree with ``fn`` applied to each leaf."""
-    is_tuple = type(tree) is tuple  # as the arguments of every traced call are
-    if not is_tuple and not is_branch(tree):
+    """Return a new tree with ``fn`` applied to each leaf. A tuple of arguments is at depth -1."""
+    if not is_branch(tree):
         return fn(tree)
-    if depth == _MAX_DEPTH:
-        raise ValueError(f"cannot trace lists, tuples or dicts nested over {_MAX_DEPTH} deep")
+    if depth == MAX_DEPTH:
+        refuse_depth()
     items = []
-    for child in tree if is_tuple else children(tree):
+    for child in children(tree):
         # Most children are leaves, which this settles without a call.
-        may_branch = type(child) in _PLAIN or isinstance(child, tuple)
+        may_branch = type(child) in _PLAIN or issubclass(type(child), tuple)
         items.append(map_leaves(fn, child, depth + 1) if may_branch else fn(child))
-    return tuple(items) if is_tuple else rebuild(tree, *items)
+    return rebuild(tree, *items)
 
 
-def check_size(tree: object) -> None:
-    """Refuse a tree with too many items. Branches that share their children can hide any number."""
+def check_size(args: tuple[Any, ...]) -> None:
+    """Refuse arguments with too many items. Branches that share children can hide any number."""
     sizes: dict[int, int] = {}
 
     def size_of(item: object, depth: int) -> int:
-        if not is_branch(item) or depth == _MAX_DEPTH:  # `map_leaves` refuses a deeper one
+        if not is_branch(item) or depth == MAX_DEPTH:  # `map_leaves` refuses a deeper one
             return 0
         if id(item) not in sizes:
             sizes[id(item)] = 0
             sizes[id(item)] = sum(1 + size_of(child, depth + 1) for child in children(item))
         return sizes[id(item)]
 
-    if size_of(tree, 0) > _MAX_ITEMS:
+    if size_of(args, -1) > _MAX_ITEMS:
         raise ValueError(f"cannot trace with over {_MAX_ITEMS:,} items in the arguments")
 
 
 def leaves(tree: object) -> list[Any]:
-    """Return the leaves, from left to right."""
+    """Return the leaves, from left to right, of a tree or of a tuple of trees."""
     found: list[Any] = []
-    map_leaves(found.append, tree)
+    map_leaves(found.append, tree, -1)
     return found
+
+
+def branches(tree: object) -> Iterator[Any]:
+    """Yield the branches, each before those that it holds."""
+    if is_branch(tree):
+        yield tree
+        for child in children(tree):
+            yield from branches(child)
 
 
 def leaves_as_in(pattern: Any, tree: Any) -> list[Any] | None:

@@ -180,6 +180,16 @@ extern "C" __attribute__((visibility("default"))) bool is_included(const char* l
   return fd::local_keys().included.contains(layer);
 }
 
+/// The same, but it calls an op under guards of its own.
+extern "C" __attribute__((visibility("default"))) void call_guarded(const char* name,
+                                                                    const char* included,
+                                                                    const char* excluded) {
+  fd::sync_python_state();
+  const fd::IncludeGuard include{included};
+  const fd::ExcludeGuard exclude{excluded};
+  fd::op(name).typed<void()>()();
+}
+
 /// The same, but it does not bring Python's state up to date.
 extern "C" __attribute__((visibility("default"))) std::int64_t call_unsynced(const char* name) {
   return fd::op(name).typed<std::int64_t()>()();

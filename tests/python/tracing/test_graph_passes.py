@@ -223,7 +223,7 @@ def test_decompose_leaves_effects_that_are_plain_python(lib):
     assert names(graph.decompose(shake, note)) == "shake note"
 
 
-def test_an_inlined_body_gets_only_the_arguments_not_at_their_defaults(lib, namespace):
+def test_an_inlined_body_gets_its_arguments_as_its_caller_passed_them(lib, namespace):
     seen = []
 
     def spy(*args, **kwargs):
@@ -235,7 +235,7 @@ def test_an_inlined_body_gets_only_the_arguments_not_at_their_defaults(lib, name
     graph = fd.trace(lambda x: [op(x), op(x, 5, c=6, d=4), op(x, 1, 2, 3, 9, d=0)], vector())
     seen.clear()
     assert names(graph.decompose(op)) == "neg neg neg"
-    assert seen == [((), {}), ((5,), {"c": 6}), ((1, 2, 3, 9), {"d": 0})]
+    assert seen == [((), {}), ((5,), {"c": 6, "d": 4}), ((1, 2, 3, 9), {"d": 0})]
 
 
 @pytest.mark.parametrize("default", [slice(None), {}, [], ([], 1), np.ones(1)], ids=repr)

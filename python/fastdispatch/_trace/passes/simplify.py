@@ -2,12 +2,17 @@
 
 from collections.abc import Hashable
 
-from .._ops.arguments import by_index
-from .effects import NUMBERS, effects_of
-from .program import Program, results_of, values_in
+from ... import _core
+from ..._ops.arguments import by_index
+from ..._ops.kernels import kernels_of
+from ..actions import ACT
+from ..bytecode import may_test_for_none, mentions_none
+from ..effects import NUMBERS, effects_of
+from ..objects import is_scalar
+from ..program import Program, results_of, values_in
+from ..steps import Check, Node, Step, Value
+from ..trees import is_branch, leaves
 from .rewriter import Rewriter, fingerprint
-from .steps import Check, Node, Step, Value
-from .trees import is_branch
 
 
 class _Uses:
@@ -38,22 +43,51 @@ class _Uses:
         return {self.exits[each] for each in results_of(node) if each in self.exits}
 
     def _is_dead(self, node: Node) -> bool:
-        effects, parts = effects_of(node.op), node._parts
-        # The function may have read how long a list is, which a replay of the node checks.
-        is_check = parts is not None and (len(effects.returns) == 1 or any(map(is_branch, parts)))
-        return effects.is_pure and not is_check and self._read.isdisjoint(results_of(node))
+        effects = effects_of(node.op)
+        return effects.is_pure and self._read.isdisjoint(results_of(node)) and not _is_check(node)
 
     def _visit(self, node: Node) -> None:
         effects, exits = effects_of(node.op), self.exits_of(node)
         is_written = not self.written.isdisjoint(results_of(node))
+        is_kept = _may_keep_arguments(node)
         for index, tree in by_index(node.op, node.args, node.kwargs):
             values, is_viewed = values_in(tree), index in effects.viewed
             self._read.update(values)
-            if index in effects.written or (is_viewed and is_written):
+            if is_kept or index in effects.written or (is_viewed and is_written):
                 self.written.update(values)
             for value in values if is_viewed and exits else ():
                 way = next(iter(exits)) if len(exits) == 1 else value
                 self.exits[value] = way if self.exits.get(value, way) is way else value
+
+
+def _is_check(node: Node) -> bool:
+    """Whether the function may have seen how long its result is, or that it is not ``None``."""
+    effects, parts = effects_of(node.op), node._parts
+    if parts is not None and (len(effects.returns) == 1 or any(map(is_branch, parts))):
+        return True
+    return effects.is_loose and (
+        any(map(may_test_for_none, node._stacks()))
+        or any(mentions_none(kernel.function) for kernel in kernels_of(node.op))
+    )
+
+
+def _may_keep_arguments(node: Node) -> bool:
+    """Whether it writes to an object that could then hold them, for anything to write later."""
+    lent = effects_of(node.op).lent
+    return bool(lent) and not all(
+        _is_array_or_scalar(leaf)
+        for index, tree in by_index(node.op, node.args, node.kwargs)
+        if index in lent
+        for leaf in leaves(tree)
+    )
+
+
+def _is_array_or_scalar(leaf: object) -> bool:
+    if not isinstance(leaf, Value):
+        return is_scalar(leaf) or _core.is_array(leaf)
+    if leaf._sample is None:  # a step that makes a container, or an inlined op's array
+        return not (isinstance(leaf, Node) and leaf.op is ACT)
+    return leaf._sample.shape is not None
 
 
 def _find_repeats(uses: _Uses) -> dict[Node, list[Node]]:
@@ -71,7 +105,7 @@ def _find_repeats(uses: _Uses) -> dict[Node, list[Node]]:
         if not effects.is_pure or not uses.written.isdisjoint(results_of(node)):
             continue
         call = merged.current(node.args), merged.current(node.kwargs)
-        key = node.op, node._guards, *map(fingerprint, call), len(results_of(node))
+        key = node.op, node._guards, node._form, *map(fingerprint, call), len(results_of(node))
         first = firsts.setdefault(key, node)
         own = set() if set(effects.returns) <= NUMBERS.keys() else uses.exits_of(node)
         if first is node:

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from .. import _core
-from .checks import describe, dtype_name, short_repr
-from .program import Program, names_of, nodes_in, results_of
-from .stand_ins import Traced
-from .steps import Check, Guards, Node, Sample, Value, sample_of
-from .trees import children, is_branch
+from ... import _core
+from ..._base.backends import class_name
+from ..actions import ACT
+from ..checks import describe, dtype_name, short_repr
+from ..program import Program, names_of, nodes_in, results_of
+from ..stand_ins import Traced
+from ..steps import Check, Guards, Node, Sample, Value, sample_of
+from ..trees import children, is_branch
 
 _INDENT = "    "
 
@@ -62,12 +64,21 @@ class Printer:
 
     def assignment(self, node: Node) -> str:
         """Return a node's call, after the names of its results if it has any."""
+        if node.op is ACT:
+            return self._action(node)
         arguments = [self.expression(each) for each in node.args]
         arguments += [f"{name}={self.expression(each)}" for name, each in node.kwargs.items()]
         call = f"{self._op_names[node.op.name]}({', '.join(arguments)})"
         if node._parts is not None:
             return f"{self.expression(node._parts)} = {call}"
         return f"{self.names[node]} = {call}" if node.op.schema.returns else call
+
+    def _action(self, node: Node) -> str:
+        action, operand = node.args
+        text = printable(action.text).replace("{}", self.expression(operand), 1)
+        if text.startswith("assert "):
+            return text
+        return f"{self.expression(node if node._parts is None else node._parts)} = {text}"
 
     def _statement(self, node: Node) -> str:
         line, types = self.assignment(node), types_of(node)
@@ -77,6 +88,10 @@ class Printer:
         name, expected = self.names[check.value], check.expected
         if check.aspect == "is_none":
             return f"assert {name} is {'' if expected else 'not '}None"
+        if check.aspect == "type":
+            return f"assert type({name}) is {printable(class_name(expected))}"
+        if check.aspect == "contents":
+            return f"assert is_unchanged({name})"
         shown = printable(expected) if check.aspect == "dtype" else self.expression(expected)
         return f"assert {describe(check.aspect, name)} == {shown}"
 

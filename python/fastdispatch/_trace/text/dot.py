@@ -2,9 +2,9 @@
 
 from itertools import islice
 
+from ..program import Program, nodes_in, results_of, values_in
+from ..steps import Value
 from .printing import Printer, printable, types_of, with_clause
-from .program import Program, nodes_in, results_of, values_in
-from .steps import Value
 
 _MAX_LABEL_LINE = 100  # dot refuses very long strings, and nobody could read them
 _MAX_DRAWN_NODES = 200
@@ -29,7 +29,7 @@ def to_dot(program: Program) -> str:
 
     def add_box(box: str, label: list[str], operands: object = (), style: str = "") -> None:
         lines.append(f"  {box} [{style}label={_quoted(label)}];")
-        sources = dict.fromkeys(makers[value] for value in values_in(operands))
+        sources = dict.fromkeys(makers[value] for value in values_in(operands) if value in makers)
         lines.extend(f"  {source} -> {box};" for source in sources)
 
     # Boxes are numbered, so that a user's text is only ever in a label.

@@ -1,22 +1,14 @@
 """What the passes share: building a program from another's steps, and comparing arguments."""
 
 from collections.abc import Hashable
-from numbers import Number
 from typing import Any
 
-from .checks import key_of, verify
-from .effects import map_call
-from .program import Program, results_of, values_in
-from .steps import Check, Node, Step, Value
-from .trees import children, is_branch, map_leaves
-
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
-
-
-def is_scalar(leaf: object) -> bool:
-    """Whether it is immutable, and its call key tells all about it."""
-    kind = type(leaf)
-    return kind in _SCALARS or (kind.__module__ == "numpy" and issubclass(kind, Number))
+from ..checks import key_of, verify
+from ..effects import map_call
+from ..objects import is_scalar
+from ..program import Program, results_of, values_in
+from ..steps import Check, Node, Step, Value
+from ..trees import children, is_branch, map_leaves
 
 
 def fingerprint(tree: Any) -> Hashable:
@@ -37,7 +29,7 @@ class Rewriter:
 
     def current(self, tree: Any) -> Any:
         """Return the tree with its values replaced."""
-        return map_leaves(self._replaced, tree)
+        return map_leaves(self._replaced, tree, -1)
 
     def current_call(self, node: Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return a node's arguments with their values replaced."""
@@ -53,7 +45,7 @@ class Rewriter:
             self._steps.append(node)
             return
         made = Node(node.op, *self.current_call(node), _guards=node._guards, _origins=origins)
-        made._sample = node._sample
+        made._sample, made._form = node._sample, node._form
         if node._parts is not None:
             made._parts = map_leaves(lambda part: Value(part._sample), node._parts)
         self.replacements.update(zip(results_of(node), results_of(made), strict=True))

@@ -1,19 +1,22 @@
 """The pass that inlines default kernels. It has no data, so it traces them on samples."""
 
+from types import NoneType
 from typing import Any, NamedTuple, NoReturn
 
-from .. import _core
-from .._ops.arguments import by_index
-from .._ops.kernels import Kernel, kernels_of
-from .._ops.op import Op
-from .effects import NUMBERS, effects_of, is_default
-from .program import Program, nodes_in, results_of
-from .rewriter import Rewriter, is_scalar
-from .stack_traces import Frames
-from .stand_ins import StandIn, number_class
-from .steps import Aspect, Check, Node, Sample, Step, Value, sample_of
-from .tracer import Tracer
-from .trees import is_branch, leaves, leaves_as_in, map_leaves
+from ... import _core
+from ..._ops.arguments import by_index
+from ..._ops.kernels import Kernel, kernels_of
+from ..._ops.op import Op
+from ..bytecode import may_test_for_none
+from ..effects import NUMBERS, effects_of, is_default
+from ..objects import is_mutable, is_scalar
+from ..program import Program, nodes_in, results_of, values_in
+from ..stack_traces import Frames
+from ..stand_ins import StandIn, number_class
+from ..steps import Aspect, Check, Node, Sample, Step, Value, sample_of
+from ..tracer import Tracer
+from ..trees import is_branch, leaves, leaves_as_in, map_leaves
+from .rewriter import Rewriter
 
 
 class _UntraceableError(Exception):
@@ -31,18 +34,21 @@ class _Placeholder:
 class _DryTracer(Tracer):
     """Records calls, and runs none."""
 
-    def __init__(self, knows_shapes: bool) -> None:
+    has_data = False
+
+    def __init__(self, knows_shapes: bool, written: set[int]) -> None:
         super().__init__()
+        self._written = written
         self.arguments: dict[Value, Any] = {}  # what each of its own inputs stands for
         self._knows_shapes = knows_shapes
 
     def enter(self, leaf: Any) -> Any:
-        """Return what the kernel gets. A constant array is hidden too: the graph may write it."""
-        if not isinstance(leaf, Value) and not _core.is_array(leaf):
+        """Return what the kernel gets. A constant that the graph may write to is hidden too."""
+        if not (isinstance(leaf, Value) or _core.is_array(leaf) or id(leaf) in self._written):
             return leaf
         value = Value(leaf._sample if isinstance(leaf, Value) else sample_of(leaf))
         self.arguments[value] = leaf
-        return self._result(value, _Placeholder(value._sample), False)
+        return self.result(value, _Placeholder(value._sample), False)
 
     def call(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return placeholders for the returns of the schema."""
@@ -59,11 +65,11 @@ class _DryTracer(Tracer):
     def check(self, value: Value, aspect: Aspect, real: Any, frames: Frames = ()) -> Any:
         """Answer from the sample, if it can tell."""
         known = real.dtype if aspect == "dtype" else real.shape
-        if aspect == "value" or known is None or not self._knows_shapes:
+        if aspect in ("value", "type") or known is None or not self._knows_shapes:
             self._give_up("it reads what only the data can tell")
         return super().check(value, aspect, real, frames)
 
-    def _result(self, value: Value, real: Any, may_be_none: bool) -> object:
+    def result(self, value: Value, real: Any, may_be_none: bool) -> object:
         value._sample = real.sample
         return (number_class(real.kind) or StandIn)(self, value, real)
 
@@ -79,33 +85,55 @@ class _Body(NamedTuple):
     steps: list[Step]
     results: dict[Value, Any]  # what it gives for each result of the node
 
-    def own_arrays(self) -> list[int]:
-        """Return the identities of the arrays that it did not get as arguments."""
-        calls = [(node.args, node.kwargs) for node in nodes_in(self.steps)]
-        return [id(leaf) for leaf in leaves(calls) if _core.is_array(leaf)]
+    def own_objects(self) -> list[int]:
+        """Return the identities of the mutable objects that it did not get as arguments."""
+        calls = (leaves((*node.args, *node.kwargs.values())) for node in nodes_in(self.steps))
+        constants = (leaf for call in calls for leaf in call if not isinstance(leaf, Value))
+        return [id(leaf) for leaf in constants if is_mutable(leaf)]
 
 
-def _trace_default_kernel(node: Node, args: Any, kwargs: Any, knows_shapes: bool) -> _Body:
+def _trace_default_kernel(node: Node, args: Any, kwargs: Any, tracer: _DryTracer) -> _Body:
     """Trace it on a node's arguments, under the node's guards."""
-    tracer, guards = _DryTracer(knows_shapes), node._guards
+    guards = node._guards
     values = [
         tree if is_default(node.op, index, tree) else map_leaves(tracer.enter, tree)
         for index, tree in by_index(node.op, args, kwargs)
     ]
 
-    def run(args: Any, kwargs: Any) -> Any:
+    def run(*values: Any) -> Any:
+        positional, named = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
         if guards is None:
-            return _core.call_default_kernel(node.op, None, *args, **kwargs)
+            return _core.call_default_kernel(node.op, node._form, *positional, **named)
         with _core.include(guards.included), _core.exclude(guards.excluded):
-            return _core.call_default_kernel(node.op, None, *args, **kwargs)
+            return _core.call_default_kernel(node.op, node._form, *positional, **named)
 
-    named = dict(zip(kwargs, values[len(args) :], strict=True))
-    output = tracer.run(run, values[: len(args)], named)
-    body = _Body(tracer.arguments, tracer.steps, _match_results(node, output))
+    output = tracer.run(run, tuple(values), tuple(values))
+    results = _match_results(node, output)
+    body = _Body(tracer.arguments, _with_none_checks(tracer.steps, results), results)
     if guards and guards.replace:
         for inner in nodes_in(body.steps):
             inner._guards = (inner._guards or guards)._replace(replace=True)
     return body
+
+
+def _with_none_checks(steps: list[Step], results: dict[Value, Any]) -> list[Step]:
+    """Check that a result is not ``None`` wherever the kernel may have relied on that."""
+    used = {
+        each for node in nodes_in(steps) for each in values_in((*node.args, *node.kwargs.values()))
+    }
+    for old, new in results.items():
+        if isinstance(new, Value) and (old._sample is None or old._sample.kind is not NoneType):
+            used.add(new)
+    checked: list[Step] = []
+    for step in steps:
+        checked.append(step)
+        if isinstance(step, Check) or not effects_of(step.op).is_loose:
+            continue
+        if may_test_for_none(step._frames):
+            if not used.issuperset(results_of(step)):
+                raise _UntraceableError(f"{step.op.name} may well return None")
+            checked += [Check(each, "is_none", False, step._frames) for each in results_of(step)]
+    return checked
 
 
 def _match_results(node: Node, output: object) -> dict[Value, Any]:
@@ -138,8 +166,9 @@ def _is_default_in_python(kernel: Kernel) -> bool:
 
 
 class _Inliner(Rewriter):
-    def __init__(self, ops: tuple[Op[..., Any], ...]) -> None:
+    def __init__(self, ops: tuple[Op[..., Any], ...], written: set[int]) -> None:
         super().__init__()
+        self._written = written
         self._knows_shapes = True  # until an op changes one in place
         self._ops = {op for op in ops if any(map(_is_default_in_python, kernels_of(op)))}
 
@@ -162,13 +191,14 @@ class _Inliner(Rewriter):
         self.replacements.update(self.current(body.results))
 
     def _trace(self, node: Node) -> _Body | None:
-        call = node, *self.current_call(node), self._knows_shapes
+        def trace() -> _Body:
+            tracer = _DryTracer(self._knows_shapes, self._written)
+            return _trace_default_kernel(node, *self.current_call(node), tracer)
+
         try:
-            body = _trace_default_kernel(*call)
-            # An array that each call makes anew would be shared by all replays, writes and all.
-            if (arrays := body.own_arrays()) and arrays != _trace_default_kernel(
-                *call
-            ).own_arrays():
+            body = trace()
+            # An object that each call makes anew would be shared by all replays, writes and all.
+            if (objects := body.own_objects()) and objects != trace().own_objects():
                 return None
         except Exception:  # noqa: BLE001 - a kernel may refuse a stand-in in any way
             return None
@@ -180,7 +210,15 @@ def decompose(program: Program, ops: tuple[Op[..., Any], ...]) -> Program:
     for op in ops:
         if not isinstance(op, _core.OpBase):
             raise TypeError(f"decompose takes ops, not {type(op).__name__}")
-    inliner = _Inliner(ops)
+    written = {
+        id(leaf)
+        for node in nodes_in(program.steps)
+        if (indices := effects_of(node.op).written)
+        for index, tree in by_index(node.op, node.args, node.kwargs)
+        for leaf in leaves(tree)
+        if index in indices and is_mutable(leaf)
+    }
+    inliner = _Inliner(ops, written)
     for step in program.steps:
         if isinstance(step, Check):
             inliner.add_check(step)

@@ -1,0 +1,1 @@
+"""The passes, each of which makes a program from another."""

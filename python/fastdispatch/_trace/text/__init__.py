@@ -1,0 +1,1 @@
+"""A program as text and as a picture."""
