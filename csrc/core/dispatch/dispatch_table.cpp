@@ -5,6 +5,7 @@
 
 #include "core/dispatch/op_impl.h"
 #include "core/dispatch/python_hooks.h"
+#include "core/dispatch/writing_step.h"
 #include "core/keys/keys.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
@@ -106,19 +107,27 @@ Step make_step(const Kernel& kernel, std::string_view signature) {
           .kernel = &kernel};
 }
 
-std::unique_ptr<OwnedTable> build_table(std::string_view signature, const History& of_op,
-                                        const History& of_namespace, const History& of_every_op) {
+std::unique_ptr<OwnedTable> build_table(const OpImpl& op, const History& of_namespace,
+                                        const History& of_every_op) {
   auto table = std::make_unique<OwnedTable>();
   Kernels& kernels = table->kernels;
   constexpr std::size_t kUsualSteps = 8;
   kernels.reserve(kUsualSteps);
   kernels.push_back(hook_kernel<Role::Modes, kModes>());
   kernels.push_back(hook_kernel<Role::Wrappers, kWrapper>());
-  for (const History* history : {&of_op, &of_namespace, &of_every_op})
+  for (const History* history : {&op.kernels, &of_namespace, &of_every_op})
     history->append_newest_to(kernels);
   std::sort(kernels.begin(), kernels.end(), precedes);
   table->step_storage.reserve(kernels.size() + 1);
-  for (const auto& kernel : kernels) table->step_storage.push_back(make_step(*kernel, signature));
+  // Only Python's arrays need to hear of writes, so a program without Python keeps its typed steps.
+  const bool reports_writes = python_hooks.load() != nullptr &&
+                              std::ranges::any_of(op.schema.arguments, &Argument::is_write);
+  for (const auto& kernel : kernels) {
+    Step& step = table->step_storage.emplace_back(make_step(*kernel, op.signature));
+    if (!reports_writes || kernel->is_python) continue;
+    step.typed = nullptr;
+    step.boxed = run_writing;
+  }
   link(*table);
   return table;
 }

@@ -8,6 +8,8 @@
 
 namespace fastdispatch::inline FASTDISPATCH_ABI::detail {
 
+class OpImpl;
+
 /// Every Table is one of these.
 struct OwnedTable : Table {
   std::vector<Step> step_storage;
@@ -24,9 +26,9 @@ inline const OwnedTable& owned(const Table& table) noexcept {
 /// A step that is not linked into any chain.
 FASTDISPATCH_API Step make_step(const Kernel& kernel, std::string_view signature);
 
-/// `signature` is the op's, and every one of its kernels fits it.
-std::unique_ptr<OwnedTable> build_table(std::string_view signature, const History& of_op,
-                                        const History& of_namespace, const History& of_every_op);
+/// Every kernel fits the op's signature.
+std::unique_ptr<OwnedTable> build_table(const OpImpl& op, const History& of_namespace,
+                                        const History& of_every_op);
 
 /// A table in which every call finds nothing.
 std::unique_ptr<OwnedTable> build_removed_table();

@@ -200,10 +200,9 @@ class Transaction {
     replaced_.reserve(changed_.size());
     const History& of_every_op = registry_.fallbacks_of("");
     for (const OpImpl* op : changed_) {
-      tables.push_back(op->is_removed
-                           ? build_removed_table()
-                           : build_table(op->signature, op->kernels,
-                                         registry_.fallbacks_of(op->name_space()), of_every_op));
+      tables.push_back(
+          op->is_removed ? build_removed_table()
+                         : build_table(*op, registry_.fallbacks_of(op->name_space()), of_every_op));
     }
     auto table = tables.begin();
     for (OpImpl* op : changed_) {

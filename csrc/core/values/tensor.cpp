@@ -6,10 +6,14 @@
 
 #include "core/base/array_error.h"
 #include "core/base/text.h"
+#include "core/values/blob_hook.h"
 #include "fastdispatch/errors.h"
 
 namespace fastdispatch::inline FASTDISPATCH_ABI {
 namespace detail {
+
+constinit std::atomic<Tensor (*)(Tensor)> blob_hook{nullptr};
+
 namespace {
 
 constexpr std::size_t kMaxDims = 64;
@@ -35,6 +39,14 @@ class MemoryTensor : public TensorImpl {
     }
     has_view.store(true, std::memory_order_relaxed);
   }
+
+  ~MemoryTensor() override {
+    if (const TensorImpl* const counter = reports_writes_to.load(std::memory_order_acquire))
+      counter->release();
+  }
+
+  /// JAX numbers its CPU devices.
+  void set_device(DLDevice device) noexcept { view_.dl.device = device; }
 
  private:
   void make_view() const override {}
@@ -111,8 +123,11 @@ Tensor wrap_memory(const void* data, DLDataType dtype, bool read_only, Sizes sha
     throw ValueError(concat("a tensor with ", count_of(shape.size(), "dimension"), " cannot have ",
                             count_of(strides.size(), "stride")));
   }
-  return Access::make<Tensor>(new MemoryTensor(const_cast<void*>(data), dtype, read_only, shape,
-                                               strides, word_of(keys), std::move(owner)));
+  auto blob = Access::make<Tensor>(new MemoryTensor(
+      const_cast<void*>(data), dtype, read_only, shape, strides, word_of(keys), std::move(owner)));
+  impl_of(blob)->memory = TensorImpl::Memory::Blob;
+  const auto hook = blob_hook.load(std::memory_order_acquire);
+  return hook != nullptr ? hook(std::move(blob)) : blob;
 }
 
 }  // namespace detail
@@ -156,10 +171,13 @@ Tensor empty(detail::Sizes shape, DLDataType dtype, KeySet keys) {
 }
 
 Tensor empty_like(const Tensor& x) {
-  const DLDataType dtype = x.dtype();
-  detail::require_cpu(*detail::impl_of(x), "empty_like");
+  const DLTensor& view = x.dl_tensor();
+  if (view.device.device_type != kDLCPU) detail::require_cpu(*detail::impl_of(x), "empty_like");
   const std::optional<Key> backend = x.keys().backend();
-  return empty(x.shape(), dtype, backend ? KeySet(*backend) : KeySet());
+  Tensor made = empty(std::span(view.shape, static_cast<std::size_t>(view.ndim)), view.dtype,
+                      backend ? KeySet(*backend) : KeySet());
+  static_cast<detail::MemoryTensor*>(detail::impl_of(made))->set_device(view.device);
+  return made;
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI

@@ -38,12 +38,15 @@ FASTDISPATCH_API Tensor wrap_memory(const void* data, DLDataType dtype, bool rea
 /// Copies share the array. Its memory is looked at only when something asks for it, so a layer
 /// can pass on an array that has none to show. A default or moved-from Tensor is null, and every
 /// use of one is a ValueError.
+///
+/// Python code can reshape or move an array. So after calling an op, and in a later call, ask again
+/// for pointers and spans.
 class Tensor {
  public:
   Tensor() noexcept = default;
 
   /// Views contiguous CPU memory, read-only if T is const. The memory must outlive every copy of
-  /// the tensor, which `owner` can see to.
+  /// the tensor, which `owner` can see to. If it is a Python array's, the tensor keeps that array.
   template <class T>
   static Tensor from_blob(T* data, detail::Sizes shape, KeySet keys = {},
                           std::shared_ptr<const void> owner = {}) {
@@ -129,6 +132,7 @@ class Tensor {
         reinterpret_cast<std::uintptr_t>(first) % alignof(T) != 0 || (kWrite && view.read_only))
         [[unlikely]]
       detail::throw_bad_access(*inside_, dtype_of<T>());
+    if constexpr (kWrite) inside_->report_write();
     return static_cast<T*>(first);
   }
 
@@ -138,7 +142,7 @@ class Tensor {
 /// A new contiguous CPU array whose elements are not set.
 FASTDISPATCH_API Tensor empty(detail::Sizes shape, DLDataType dtype, KeySet keys = {});
 
-/// The same with the shape, dtype and backend of `x`, which must be on the CPU.
+/// The same with the shape, dtype, device and backend of `x`, which must be on the CPU.
 FASTDISPATCH_API Tensor empty_like(const Tensor& x);
 
 namespace detail {

@@ -200,7 +200,7 @@ Ref to_python(const Value& value, Word backend) {
   if (value.kind() == Value::Kind::List)
     return convert_items(value.list(), [&](const Value& item) { return to_python(item, backend); });
   return unbox(value, [&](const Tensor& tensor) {
-    return export_array(tensor, backend_of(tensor) != 0 ? backend_of(tensor) : backend);
+    return export_shared_array(tensor, backend_of(tensor) != 0 ? backend_of(tensor) : backend);
   });
 }
 

@@ -21,7 +21,7 @@ Sort sort_of(PyObject* value) {
   if (PyUnicode_Check(value)) return Sort::Str;
   if ((traits & kNumpyFloat) != 0 || PyFloat_Check(value)) return Sort::Float;
   if ((traits & kNumpyComplex) != 0 || PyComplex_Check(value)) return Sort::Complex;
-  return PyIndex_Check(value) != 0 ? Sort::Int : Sort::Other;
+  return PyIndex_Check(value) != 0 || (traits & kNumpyInt) != 0 ? Sort::Int : Sort::Other;
 }
 
 Ref to_index(PyObject* value) {
@@ -30,7 +30,7 @@ Ref to_index(PyObject* value) {
   // Every array has __index__, and all but a few refuse in this way.
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw_python_error();
   PyErr_Clear();
-  return {};
+  return (traits_of(value) & kNumpyInt) != 0 ? Ref::checked(PyNumber_Long(value)) : Ref();
 }
 
 /// An object of exactly the class that `sort` names.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dispatch/op_impl.h"
 #include "python/arguments/boxing.h"
 
 namespace fastdispatch::python {
@@ -79,6 +80,7 @@ Parameters::Parameters(const Schema& schema, const FunctionShape* function)
     list.push_back(make_parameter(argument));
     if (!argument.kwarg_only) ++first_keyword;
     writes = writes || argument.is_write;
+    takes_tensors = takes_tensors || detail::has_keys(argument.type);
   }
   for (std::size_t i = 1; i < count; ++i)
     list[i].is_second_tensor =

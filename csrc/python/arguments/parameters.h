@@ -85,6 +85,7 @@ struct Parameters {
   std::size_t var_kwargs = count;
   bool is_variadic = false;
   bool writes = false;
+  bool takes_tensors = false;
   bool from_function = false;  // then the schema says nothing of aliasing
   bool is_unchecked = false;   // then its callers must not be able to tell it from its body
   bool body_has_defaults = false;

@@ -1,13 +1,20 @@
-// Hands a tensor that C++ made to Python, with no copy.
+// Hands a tensor that C++ made to Python.
 #pragma once
 
-#include "fastdispatch/tensor.h"
+#include "fastdispatch/value.h"
 #include "python/runtime/key_objects.h"
 
 namespace fastdispatch::python {
 
 /// An array of that backend's own type. With no backend it is a NumPy array.
 Ref export_array(const Tensor& tensor, Word backend);
+
+/// The same for a tensor that C++ goes on using, such as an argument of a Python kernel.
+Ref export_shared_array(const Tensor& tensor, Word backend);
+
+/// Throws BufferError if Python code has reshaped or moved an array in `exported`, which was made
+/// from `value`. C++'s own tensor cannot follow such a change.
+void check_unchanged(const Value& value, PyObject* exported);
 
 void add_export_type(PyObject* module);
 

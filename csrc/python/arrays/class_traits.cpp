@@ -1,7 +1,13 @@
 #include "python/arrays/class_traits.h"
 
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
 #include "core/base/text.h"
 #include "fastdispatch/errors.h"
+#include "python/arrays/without_dynamo.h"
+#include "python/runtime/per_thread.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -23,6 +29,79 @@ std::uint32_t assign_version(PyTypeObject* type) {
   find_in_class(type, interned<"__fastdispatch_keys__">());
   return PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG) ? version_of(type) : 0;
 #endif
+}
+
+/// All that `classify` reads of a class. Most changes to a class, such as counting its instances in
+/// it, leave this alone, although each costs the class its version tag.
+struct Outline {
+  Ref bases;  // the class's __mro__
+  unsigned attributes = 0;
+  unsigned forgotten = times_forgotten;
+};
+
+/// Nothing if `classify` has to look closer.
+std::optional<Outline> outline_of(PyTypeObject* type) {
+  PyObject* const hook = find_in_class(type, interned<"__fastdispatch__">());
+  if (type->tp_mro == nullptr || (hook != nullptr && PyFunction_Check(hook))) return {};
+  Outline outline{.bases = Ref::share(type->tp_mro)};
+  for (const PyObject* const found :
+       {hook, find_in_class(type, interned<"__fastdispatch_keys__">()),
+        find_in_class(type, interned<"__array__">()), find_in_class(type, interned<"__dlpack__">()),
+        find_in_class(type, interned<"__array_namespace__">())})
+    outline.attributes =
+        outline.attributes << 1U | (found != nullptr && found != Py_None ? 1U : 0U);
+  return outline;
+}
+
+/// CPython hands out the same weak reference for as long as one is held. So it names a class, even
+/// one whose address is used again, and does not keep it alive.
+Ref identity_of(PyObject* type) { return Ref::checked(PyWeakref_NewRef(type, nullptr)); }
+
+class Classified {
+ public:
+  Classified(const Outline& outline, Ref identities, Traits traits)
+      : traits(traits),
+        identities_(std::move(identities)),
+        attributes_(outline.attributes),
+        forgotten_(outline.forgotten) {}
+
+  bool fits(const Outline& outline) const {
+    return attributes_ == outline.attributes && forgotten_ == outline.forgotten &&
+           std::ranges::equal(items_of(outline.bases.get()), items_of(identities_.get()),
+                              [](PyObject* base, PyObject* identity) {
+                                return identity_of(base).get() == identity;
+                              });
+  }
+
+  const Traits traits;
+
+ private:
+  SharedRef identities_;
+  unsigned attributes_;
+  unsigned forgotten_;
+};
+
+Traits classify(PyTypeObject* type) {
+  // The entries are shared, since making a weak reference can run the collector, and so any code.
+  using ByClass = std::unordered_map<const PyTypeObject*, std::shared_ptr<const Classified>>;
+  constexpr std::size_t kMostClasses = 1024;
+  ByClass& known = per_thread<ByClass>();
+  const std::optional<Outline> outline = outline_of(type);
+  if (const auto found = known.find(type); outline && found != known.end()) {
+    if (const auto entry = found->second; entry->fits(*outline)) return entry->traits;
+  }
+  const WithoutDynamo uncompiled;
+  const auto traits =
+      static_cast<Traits>(PyLong_AsUnsignedLong(call(package.classify, as_object(type)).get()));
+  const std::optional<Outline> after = outline_of(type);
+  if (!outline || !after || (traits & kUnsettled) != 0 ||
+      after->bases.get() != outline->bases.get() || after->attributes != outline->attributes)
+    return traits;
+  const std::span<PyObject* const> bases = items_of(outline->bases.get());
+  Ref identities = build_tuple(bases.size(), [&](std::size_t i) { return identity_of(bases[i]); });
+  if (known.size() == kMostClasses) known.clear();
+  known[type] = std::make_shared<const Classified>(*outline, std::move(identities), traits);
+  return traits;
 }
 
 Word add_instance_keys(Word of_class, PyObject* object) {
@@ -49,8 +128,7 @@ Traits look_up_traits(PyTypeObject* type) {
     return static_cast<Traits>(probed);
 
   const unsigned forgotten_before = times_forgotten;
-  const auto traits =
-      static_cast<Traits>(PyLong_AsUnsignedLong(call(package.classify, held.get()).get()));
+  const Traits traits = classify(type);
   if (version == 0 || (traits & kUnsettled) != 0) return traits;
   for (auto* entry : {&traits_cache[version % traits_cache.size()], &second}) {
     entry->store(stamp | traits);

@@ -7,8 +7,10 @@
 
 #include "core/base/array_error.h"
 #include "core/base/text.h"
+#include "fastdispatch/dtype.h"
 #include "fastdispatch/key.h"
 #include "python/arrays/class_traits.h"
+#include "python/arrays/numpy_view.h"
 #include "python/arrays/torch_tensor.h"
 
 namespace fastdispatch::python {
@@ -107,8 +109,32 @@ std::optional<DLDataTypeCode> code_of(std::string_view format) noexcept {
   return std::nullopt;
 }
 
+/// Whether an element of a format that code_of knows can have that many bytes.
+bool has_size(std::string_view format, std::size_t size) noexcept {
+  switch (format[0]) {
+    case 'Z': return size == (format == "Zf" ? 8 : 16);
+    case 'h':
+    case 'H':
+    case 'e': return size == 2;
+    case 'i':
+    case 'I':
+    case 'f': return size == 4;
+    case 'l':
+    case 'L': return size == 4 || size == sizeof(long);
+    case 'q':
+    case 'Q':
+    case 'd': return size == 8;
+    case 'n':
+    case 'N': return size == sizeof(Py_ssize_t);
+    default: return size == 1;
+  }
+}
+
 DLDataType dtype_of_buffer(PyObject* object, const Py_buffer& buffer) {
   std::string_view format = buffer.format != nullptr ? buffer.format : "B";
+  // ctypes gives a union or a packed structure as "B", and its own bytes with a byte order.
+  if (format == "B" && has_base_named(Py_TYPE(object), "_ctypes._CData"))
+    refuse_view(object, "its elements are unions or packed structures, which DLPack lacks");
   if (format.find_first_of("@=<>!") == 0) {
     const std::string_view foreign = std::endian::native == std::endian::little ? ">!" : "<";
     if (format.find_first_of(foreign) == 0 && buffer.itemsize > 1)
@@ -116,9 +142,21 @@ DLDataType dtype_of_buffer(PyObject* object, const Py_buffer& buffer) {
     format.remove_prefix(1);
   }
   const std::optional<DLDataTypeCode> code = code_of(format);
-  if (!code || buffer.itemsize < 1 || buffer.itemsize > 16)
-    refuse_view(object, concat("DLPack lacks its format ", detail::in_quotes(format)));
+  if (!code) refuse_view(object, concat("DLPack lacks its format ", detail::in_quotes(format)));
+  if (!has_size(format, static_cast<std::size_t>(buffer.itemsize))) {
+    refuse_view(object, concat("its format ", detail::in_quotes(format),
+                               " does not describe its elements of ", buffer.itemsize, " bytes"));
+  }
   return {static_cast<std::uint8_t>(*code), static_cast<std::uint8_t>(8 * buffer.itemsize), 1};
+}
+
+/// Its buffer has no format. A scalar cannot change, so a copy serves.
+Ref view_ml_dtypes_scalar(PyObject* object, ArrayView& view) {
+  Ref array = call_method(object, interned<"__array__">());
+  if ((traits_of(array.get()) & kNumpyArray) == 0) refuse_view(object, "DLPack lacks its dtype");
+  if (const char* problem = view_numpy_array(array.get(), view)) refuse_view(object, problem);
+  view.read_only = true;
+  return array;
 }
 
 Ref view_by_buffer(PyObject* object, ArrayView& view) {
@@ -151,6 +189,8 @@ Ref view_by_protocol(PyObject* object, const Producer& producer, Word keys, Arra
   } else if (const Ref method = find_attribute(object, interned<"__dlpack__">());
              method && method.get() != Py_None) {
     keeper = view_by_dlpack(object, method.get(), view);
+  } else if (std::string_view(Py_TYPE(object)->tp_name).starts_with("ml_dtypes.")) {
+    keeper = view_ml_dtypes_scalar(object, view);
   } else if (PyObject_CheckBuffer(object) != 0) {
     keeper = view_by_buffer(object, view);
   } else {
@@ -161,6 +201,9 @@ Ref view_by_protocol(PyObject* object, const Producer& producer, Word keys, Arra
   if ((keys & detail::kBackendMask) == jax) view.read_only = true;
   return keeper;
 }
+
+/// torch gives int4 and its like as these too.
+bool is_byte_integer(DLDataType dtype) noexcept { return dtype.bits == 8 && dtype.code <= kDLUInt; }
 
 Ref view_torch_tensor(PyObject* object, const Producer& producer, Word keys, ArrayView& view) {
   find_torch_layout();
@@ -176,6 +219,8 @@ Ref view_torch_tensor(PyObject* object, const Producer& producer, Word keys, Arr
   } else {
     exported = view_by_protocol(object, producer, keys, view);
   }
+  if (is_byte_integer(view.dl.dtype) && has_narrow_torch_integers(object))
+    refuse_view(object, "DLPack lacks its dtype");
   if (view.dl.data == nullptr) return {};
   // torch has no flag for it, but it too refuses to write to an expanded tensor.
   bool overlaps = false;
@@ -215,7 +260,7 @@ Ref view_plain_torch_tensor(PyObject* object, ArrayView& view) {
   }
   const std::int64_t* const shape = view.dl.shape;
   const std::int64_t* const strides = view.dl.strides;
-  if (view.dl.data == nullptr || strides == nullptr) return {};
+  if (view.dl.data == nullptr || strides == nullptr || is_byte_integer(view.dl.dtype)) return {};
   view.set_ndim(view.dl.ndim);
   for (int i = 0; i < view.dl.ndim; ++i) {
     if (strides[i] == 0 || shape[i] == 0) return {};
@@ -229,6 +274,19 @@ Ref view_plain_torch_tensor(PyObject* object, ArrayView& view) {
 void refuse_view(PyObject* object, std::string_view reason) {
   throw detail::ArrayError<BufferError>(
       object, concat("C++ cannot read this ", type_name_of(object), ": ", reason));
+}
+
+bool is_same_view(const DLTensor& a, const DLTensor& b) noexcept {
+  if (a.ndim != b.ndim || !detail::same_dtype(a.dtype, b.dtype) ||
+      a.device.device_type != b.device.device_type ||
+      !std::equal(a.shape, a.shape + a.ndim, b.shape))
+    return false;
+  if (std::count(a.shape, a.shape + a.ndim, 0) != 0) return true;
+  for (int i = 0; i < a.ndim; ++i) {
+    if (a.shape[i] != 1 && a.strides[i] != b.strides[i]) return false;
+  }
+  return reinterpret_cast<std::uintptr_t>(a.data) + a.byte_offset ==
+         reinterpret_cast<std::uintptr_t>(b.data) + b.byte_offset;
 }
 
 void copy_view(const DLTensor& from, ArrayView& view) {

@@ -1,110 +1,30 @@
 #include "python/arrays/python_tensor.h"
 
 #include <array>
-#include <mutex>
 #include <new>
+#include <thread>
 
 #include "python/arrays/foreign_view.h"
 #include "python/arrays/numpy_view.h"
 #include "python/arrays/torch_tensor.h"
+#include "python/arrays/watched_tensors.h"
 #include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 namespace {
 
-class PythonTensor final : public detail::TensorImpl {
+/// Held for a few stores, and never while Python code runs.
+class SpinLock {
  public:
-  PythonTensor(PyObject* object, Word keys, Traits traits) noexcept
-      : TensorImpl(keys, Py_NewRef(object)) {
-    // This is so cheap that doing it now beats checking for the GIL later.
-    if ((traits & kNumpyArray) != 0 && is_declared() &&
-        view_numpy_array(object, view_) == nullptr) {
-      clear_pointer_if_empty(view_.dl);
-      has_view.store(true, std::memory_order_relaxed);
-    }
+  explicit SpinLock(std::atomic<bool>& is_locked) noexcept : is_locked_(is_locked) {
+    while (is_locked_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
   }
-
-  std::string type_name() const override {
-    const WithGil gil;
-    const PythonScope scope;
-    return type_name_of(object());
-  }
-
-  bool was_viewed() const noexcept { return is_viewed() || had_view_.load(); }
-
-  void drop_view_if_moved() const {
-    if (!is_viewed()) return;
-    const Ref storage = locked([&] { return Ref::share(keeper_); });
-    const bool is_empty = view_.dl.data == nullptr;  // then it keeps no storage
-    if ((!storage && !is_empty) || !is_torch_class(Py_TYPE(object()))) return;
-    const bool has_moved = storage ? !torch_storage_holds(storage.get(), object(), view_.dl)
-                                   : torch_has_elements(object());
-    if (!has_moved) return;
-    had_view_ = true;
-    const Ref dropped = locked([&] {
-      has_view.store(false, std::memory_order_release);
-      return Ref::steal(std::exchange(keeper_, nullptr));
-    });
-  }
+  SpinLock(const SpinLock&) = delete;
+  SpinLock& operator=(const SpinLock&) = delete;
+  ~SpinLock() { is_locked_.store(false, std::memory_order_release); }
 
  private:
-  PyObject* object() const noexcept { return static_cast<PyObject*>(python_object); }
-  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
-  bool is_declared() const noexcept { return (keys & detail::kBackendMask) != 0; }
-
-  /// `action` runs no Python code, so the GIL serves where there is one.
-  template <class Action>
-  auto locked(const Action& action) const -> decltype(action()) {
-#if defined(Py_GIL_DISABLED)
-    const std::scoped_lock lock(publishing_);
-#endif
-    return action();
-  }
-
-  void make_view() const override {
-    const WithGil gil;
-    if (is_viewed()) return;
-#if !defined(Py_GIL_DISABLED)
-    keeper_ = view_plain_torch_tensor(object(), view_).release();
-    if (keeper_ != nullptr) return has_view.store(true, std::memory_order_release);
-#endif
-    make_any_view();
-  }
-
-  FASTDISPATCH_NOINLINE void make_any_view() const {
-    // Python code may run and let another thread in, so the view is made aside. The first one
-    // stays.
-    const PythonScope scope;
-    detail::ArrayView made;
-    Ref keeper = find_view(made);
-    locked([&] {
-      if (is_viewed()) return;
-      copy_view(made.dl, view_);
-      view_.read_only = made.read_only;
-      keeper_ = keeper.release();
-      has_view.store(true, std::memory_order_release);
-    });
-  }
-
-  Ref find_view(detail::ArrayView& view) const {
-    if ((traits_of(object()) & kNumpyArray) == 0) return view_foreign_array(object(), keys, view);
-    if (!is_declared()) {
-      refuse_view(object(),
-                  "a subclass of ndarray may hold a mask or units, which would be lost; pass "
-                  "numpy.asarray(x), or claim its class with fd.backend");
-    }
-    if (const char* problem = view_numpy_array(object(), view)) refuse_view(object(), problem);
-    clear_pointer_if_empty(view.dl);
-    return {};
-  }
-
-  void destroy() const noexcept override;
-
-  mutable std::atomic<bool> had_view_{false};
-  mutable PyObject* keeper_ = nullptr;  // the export or storage that the view points into
-#if defined(Py_GIL_DISABLED)
-  mutable std::mutex publishing_;
-#endif
+  std::atomic<bool>& is_locked_;
 };
 
 /// The memory of tensors that have gone, so that a call allocates nothing.
@@ -133,43 +53,142 @@ class Pool {
 
 constinit FASTDISPATCH_GUARDED_BY_GIL Pool pool;
 
-void PythonTensor::destroy() const noexcept {
-  PyObject* const held = object();
-  PyObject* const keeper = keeper_;
+}  // namespace
+
+std::string PythonTensor::type_name() const {
+  const WithGil gil;
+  const PythonScope scope;
+  return type_name_of(object());
+}
+
+void PythonTensor::begin_as_argument() const {
+  role_.store(Role::Argument, std::memory_order_relaxed);
+  // No other thread has the tensor yet, so viewing it now needs no lock.
+  if (!is_ndarray_ || view_numpy_array(object(), view_) != nullptr) return;
+  clear_pointer_if_empty(view_.dl);
+  has_view.store(true, std::memory_order_relaxed);
+}
+
+void PythonTensor::end_as_argument() const noexcept {
+  if (use_count() == 1 && !is_written_.load(std::memory_order_relaxed)) [[likely]]
+    return destroy_with_gil();
+  role_.store(Role::Other, std::memory_order_relaxed);
+  settle();
+  release();
+}
+
+bool PythonTensor::resume() const noexcept {
+  if (role_.load(std::memory_order_relaxed) == Role::Other) return false;
+  role_.store(Role::Argument, std::memory_order_relaxed);
+  return true;
+}
+
+void PythonTensor::settle() const noexcept {
+  park_if_abandoned();
+  if (is_viewed()) {
+    const SpinLock lock(is_locked_);
+    had_view_.store(true, std::memory_order_release);
+    has_view.store(false, std::memory_order_release);
+  }
+  if (is_written_.load() && is_written_.exchange(false)) bump_torch_version(object());
+}
+
+void PythonTensor::on_write() const {
+  if (is_written_.load(std::memory_order_relaxed)) return;
+  if (is_argument()) return is_written_.store(true, std::memory_order_release);
+  // This may be an extension's own function, whose return nobody sees.
+  if (!is_in_watched_call() && holds_gil()) return bump_torch_version(object());
+  is_written_ = true;
+  watch(*this);
+}
+
+void PythonTensor::make_view() const {
+  if (!is_ndarray_ || !make_numpy_view()) {
+    const WithGil gil;
+    if (is_viewed()) return;
+#if !defined(Py_GIL_DISABLED)
+    if (!had_view_.load(std::memory_order_relaxed) &&
+        (keeper_ = view_plain_torch_tensor(object(), view_).release()) != nullptr) [[likely]] {
+      reports_writes_to.store(this, std::memory_order_relaxed);
+      has_view.store(true, std::memory_order_release);
+    }
+#endif
+    if (!is_viewed()) make_any_view();
+  }
+  if (!is_argument()) watch(*this);
+}
+
+/// It needs no GIL, so a kernel that holds that may wait for threads which read ndarrays.
+FASTDISPATCH_NOINLINE bool PythonTensor::make_numpy_view() const {
+  detail::ArrayView made;
+  if (view_numpy_array(object(), made) != nullptr) return false;
+  clear_pointer_if_empty(made.dl);
+  PyObject* no_keeper = nullptr;
+  publish(made, no_keeper);
+  return true;
+}
+
+FASTDISPATCH_NOINLINE void PythonTensor::make_any_view() const {
+  // Python code may run and let another thread in, so the view is made aside.
+  const PythonScope scope;
+  detail::ArrayView made;
+  PyObject* keeper = nullptr;
+  if (is_ndarray_) {
+    if (const char* problem = view_numpy_array(object(), made)) refuse_view(object(), problem);
+    clear_pointer_if_empty(made.dl);
+  } else if ((traits_of(object()) & kNumpyArray) != 0) {
+    refuse_view(object(),
+                "a subclass of ndarray may hold a mask or units, which would be lost; pass "
+                "numpy.asarray(x), or claim its class with fd.backend");
+  } else {
+    keeper = view_foreign_array(object(), keys, made).release();
+    if (is_torch_class(Py_TYPE(object()))) reports_writes_to = this;
+  }
+  publish(made, keeper);
+  if (keeper != nullptr) decref(keeper);
+}
+
+/// Of threads that race, the first one's view stays. `keeper` is swapped for what to drop.
+void PythonTensor::publish(const detail::ArrayView& made, PyObject*& keeper) const {
+  const SpinLock lock(is_locked_);
+  if (is_viewed()) return;
+  // What has not changed is not written, since other threads may be reading it.
+  const bool is_first = !had_view_.load(std::memory_order_acquire);
+  const bool has_changed = !is_first && !is_same_view(made.dl, view_.dl);
+  if (is_first || has_changed) copy_view(made.dl, view_);
+  if (is_first || view_.read_only != made.read_only) view_.read_only = made.read_only;
+  if (has_changed) ++times_changed_;
+  if (keeper != nullptr && keeper != keeper_) {
+    std::swap(keeper, keeper_);
+    if (has_changed) std::swap(keeper, former_keeper_);
+  }
+  has_view.store(true, std::memory_order_release);
+}
+
+FASTDISPATCH_INLINE void PythonTensor::destroy_with_gil() const noexcept {
+  if (keeper_ != nullptr) {
+    if (former_keeper_ != nullptr) decref_in_call(former_keeper_);
+    decref_in_call(keeper_);
+  }
+  decref_in_call(object());
   void* const block = const_cast<PythonTensor*>(this);
   this->~PythonTensor();
-  if (holds_gil()) [[likely]] {
-    pool.give(block);
-    if (keeper != nullptr) decref_in_call(keeper);
-    decref_in_call(held);
-  } else {
-    ::operator delete(block);
-    if (keeper != nullptr) decref_from_any_thread(keeper);
-    decref_from_any_thread(held);
+  pool.give(block);
+}
+
+void PythonTensor::destroy() const noexcept {
+  if (holds_gil()) [[likely]]
+    return destroy_with_gil();
+  for (PyObject* const held : {former_keeper_, keeper_, object()}) {
+    if (held != nullptr) decref_from_any_thread(held);
   }
+  void* const block = const_cast<PythonTensor*>(this);
+  this->~PythonTensor();
+  ::operator delete(block);
 }
-
-/// Null for a tensor that C++ made.
-const PythonTensor* from_python(const Tensor& tensor) noexcept {
-  const detail::TensorImpl* const impl = detail::impl_of(tensor);
-  return impl->python_object != nullptr ? static_cast<const PythonTensor*>(impl) : nullptr;
-}
-
-}  // namespace
 
 Tensor make_tensor(PyObject* object, Word keys, Traits traits) {
   return detail::Access::make<Tensor>(new (pool.take()) PythonTensor(object, keys, traits));
-}
-
-void mark_written(const Tensor& tensor) {
-  const PythonTensor* const impl = from_python(tensor);
-  if (impl == nullptr || !impl->was_viewed()) return;
-  auto* const object = static_cast<PyObject*>(impl->python_object);
-  if (is_torch_class(Py_TYPE(object))) bump_torch_version(object);
-}
-
-void drop_view_if_moved(const Tensor& tensor) {
-  if (const PythonTensor* const impl = from_python(tensor)) impl->drop_view_if_moved();
 }
 
 }  // namespace fastdispatch::python

@@ -1,26 +1,89 @@
 // A Python object as an fd::Tensor.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
+#include <string>
+
 #include "fastdispatch/value.h"
 #include "python/arrays/class_traits.h"
 
 namespace fastdispatch::python {
 
+/// Python code can reshape an array or move its memory, so a view is good only until Python runs
+/// again. watched_tensors.h sees to it that each tensor is settled by then.
+class PythonTensor final : public detail::TensorImpl {
+ public:
+  PythonTensor(PyObject* object, Word keys, Traits traits) noexcept
+      : TensorImpl(keys, Py_NewRef(object)),
+        is_ndarray_((traits & kNumpyArray) != 0 && (keys & detail::kBackendMask) != 0) {}
+
+  PyObject* object() const noexcept { return static_cast<PyObject*>(python_object); }
+  std::string type_name() const override;
+
+  /// The call that made the tensor watches it between these two, and owns the count that the second
+  /// drops. The thread holds the GIL.
+  void begin_as_argument() const;
+  void end_as_argument() const noexcept;
+
+  /// While that call waits for Python, whoever uses the tensor has to watch it. Resuming fails if
+  /// the call has ended.
+  void pause() const noexcept { role_.store(Role::Paused, std::memory_order_relaxed); }
+  bool resume() const noexcept;
+
+  /// Tells torch of a write, and makes the next use look at the array again. The thread holds the
+  /// GIL.
+  void settle() const noexcept;
+
+  /// The newest view, which may be out of date, or null if C++ never saw the array's memory.
+  const detail::ArrayView* last_view() const noexcept {
+    return is_viewed() || had_view_.load() ? &view_ : nullptr;
+  }
+
+  /// How often a new look found another layout or other memory.
+  std::uint32_t times_changed() const noexcept { return times_changed_.load(); }
+
+ private:
+  enum class Role : std::uint8_t { Other, Argument, Paused };
+
+  bool is_argument() const noexcept {
+    return role_.load(std::memory_order_relaxed) == Role::Argument;
+  }
+  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
+
+  void make_view() const override;
+  void make_any_view() const;
+  bool make_numpy_view() const;
+  void publish(const detail::ArrayView& made, PyObject*& keeper) const;
+  void on_write() const override;
+  void destroy() const noexcept override;
+  void destroy_with_gil() const noexcept;
+
+  mutable std::atomic<std::uint32_t> times_changed_{0};
+  mutable std::atomic<bool> had_view_{false};
+  mutable std::atomic<bool> is_written_{false};
+  mutable std::atomic<Role> role_{Role::Other};
+  mutable std::atomic<bool> is_locked_{false};
+  mutable PyObject* keeper_ = nullptr;  // the export or storage that the view points into
+  // The one before, so that a pointer which a kernel took before it called Python stays readable.
+  mutable PyObject* former_keeper_ = nullptr;
+  const bool is_ndarray_;
+};
+
 /// Takes any object, with its keys and its class's traits. Its memory is looked for only when C++
 /// asks.
 Tensor make_tensor(PyObject* object, Word keys, Traits traits);
 
-/// Tells the array's library that a kernel has written it, if C++ has seen its memory.
-void mark_written(const Tensor& tensor);
+/// Null for a tensor that C++ made.
+inline const PythonTensor* from_python(const Tensor& tensor) noexcept {
+  const detail::TensorImpl* const impl = detail::impl_of(tensor);
+  return impl->python_object != nullptr ? static_cast<const PythonTensor*>(impl) : nullptr;
+}
 
-/// For when Python code has had the tensor. If that moved its memory, C++ will look for it afresh.
-void drop_view_if_moved(const Tensor& tensor);
-
-template <class Visit>
-void for_each_tensor(const Value& value, const Visit& visit) {
-  if (value.is_tensor()) visit(value.tensor());
-  if (value.kind() != Value::Kind::List) return;
-  for (const Value& item : value.list()) for_each_tensor(item, visit);
+/// Another handle to it.
+inline Tensor share(const detail::TensorImpl& impl) noexcept {
+  impl.retain();
+  return detail::Access::make<Tensor>(const_cast<detail::TensorImpl*>(&impl));
 }
 
 }  // namespace fastdispatch::python

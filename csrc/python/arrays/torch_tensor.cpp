@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <cstring>
 
+#include "python/arrays/foreign_view.h"
+#include "python/arrays/without_dynamo.h"
+
 namespace fastdispatch::python {
 namespace {
 
@@ -25,16 +28,23 @@ struct Layout {
 
 constinit FASTDISPATCH_GUARDED_BY_GIL Layout layout{};
 
+constinit Kept increment_version;
+
 template <class... Objects>
 Ref call_rule(const char* name, Objects... arguments) {
   static constinit Kept module;
-  return call_method(
-      module.get([] { return import_module("fastdispatch._interop.torch.tensor_checks"); }),
-      intern(name).get(), arguments...);
+  const WithoutDynamo uncompiled;
+  PyObject* const rules = module.get([] {
+    Ref imported = import_module("fastdispatch._interop.torch.tensor_checks");
+    increment_version.get([&] { return get_attribute(imported, "increment_version"); });
+    return imported;
+  });
+  return call_method(rules, intern(name).get(), arguments...);
 }
 
 FASTDISPATCH_COLD void find_layout() {
   const Ref offsets = call_rule("find_layout");
+  if (offsets.get() == Py_False) return;  // it is asked again next time
   Layout found{};
   found.state = offsets.get() == Py_None ? Layout::State::Missing : Layout::State::Found;
   if (found.state == Layout::State::Found &&
@@ -62,9 +72,8 @@ struct Addresses {
 Addresses addresses_of(const DLTensor& view) noexcept {
   std::int64_t elements = 1;
   for (int i = 0; i < view.ndim; ++i) elements += (view.shape[i] - 1) * view.strides[i];
-  const std::int64_t element_size = ((view.dtype.bits * view.dtype.lanes) + 7) / 8;
   const std::uint64_t start = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
-  return {start, start + static_cast<std::uint64_t>(elements * element_size)};
+  return {start, start + static_cast<std::uint64_t>(elements * element_size(view.dtype))};
 }
 
 }  // namespace
@@ -105,19 +114,13 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
 
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
   Ref storage = call_method(tensor, interned<"untyped_storage">());
-  return torch_storage_holds(storage.get(), tensor, view) ? storage : Ref();
-}
-
-bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view) {
-  if (is_plain_torch_tensor(tensor) && plain_torch_storage(tensor, view) == storage) return true;
+  if (is_plain_torch_tensor(tensor) && plain_torch_storage(tensor, view) == storage.get())
+    return storage;
   const auto [start, end] = addresses_of(view);
-  return call_rule("holds", storage, Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
-                   Ref::checked(PyLong_FromUnsignedLongLong(end)).get())
-             .get() == Py_True;
-}
-
-bool torch_has_elements(PyObject* tensor) {
-  return call_rule("has_elements", tensor).get() == Py_True;
+  const Ref holds =
+      call_rule("holds", storage.get(), Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),
+                Ref::checked(PyLong_FromUnsignedLongLong(end)).get());
+  return holds.get() == Py_True ? storage : Ref();
 }
 
 std::string torch_refusal(PyObject* tensor) {
@@ -125,6 +128,29 @@ std::string torch_refusal(PyObject* tensor) {
   return reason.get() == Py_None ? std::string() : printable(reason.get());
 }
 
-void bump_torch_version(PyObject* tensor) { call_rule("mark_written", tensor); }
+bool has_narrow_torch_integers(PyObject* tensor) {
+  static constinit Kept int8;
+  static constinit Kept uint8;
+  const Ref dtype = Ref::checked(PyObject_GetAttr(tensor, interned<"dtype">()));
+  return dtype.get() != uint8.get([] { return get_attribute(import_module("torch"), "uint8"); }) &&
+         dtype.get() != int8.get([] { return get_attribute(import_module("torch"), "int8"); });
+}
+
+void bump_torch_version(PyObject* tensor) noexcept {
+  // A tensor reports writes only after a rule has run, which keeps the function.
+  PyObject* const increment = increment_version.get([] { return Ref(); });
+  if (!Ref::steal(PyObject_CallFunction(increment, "((O))", tensor)))
+    PyErr_WriteUnraisable(increment);
+}
+
+Ref tie_to_torch_base(PyObject* base, PyObject* made, const DLTensor& view) {
+  return call_rule("tie_to_base", base, made, Ref::checked(PyLong_FromVoidPtr(view.data)).get());
+}
+
+Ref make_torch_counter() { return call_rule("make_counter"); }
+
+Ref with_torch_counter(PyObject* counter, PyObject* made) {
+  return call_rule("with_counter", counter, made);
+}
 
 }  // namespace fastdispatch::python

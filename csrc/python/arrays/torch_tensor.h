@@ -24,15 +24,22 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept;
 /// Any tensor's storage. Null unless it holds all of `view`, which is not empty.
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view);
 
-/// Whether the storage that `view` was made from, which need no longer be the tensor's, still holds
-/// all of it.
-bool torch_storage_holds(PyObject* storage, PyObject* tensor, const DLTensor& view);
-
-bool torch_has_elements(PyObject* tensor);
-
 /// Why C++ must not read the tensor's memory, or nothing.
 std::string torch_refusal(PyObject* tensor);
 
-void bump_torch_version(PyObject* tensor);
+/// Whether a tensor that DLPack gives as 8-bit integers holds narrower ones.
+bool has_narrow_torch_integers(PyObject* tensor);
+
+/// It runs no Python code.
+void bump_torch_version(PyObject* tensor) noexcept;
+
+/// What to hand Python for `made`, an array over `view`, which lies in the torch tensor `base`.
+Ref tie_to_torch_base(PyObject* base, PyObject* made, const DLTensor& view);
+
+/// A tensor that serves only for its version counter.
+Ref make_torch_counter();
+
+/// A tensor like `made`, that shares the version counter of `counter`.
+Ref with_torch_counter(PyObject* counter, PyObject* made);
 
 }  // namespace fastdispatch::python

@@ -77,6 +77,7 @@ void bind_classes(py::module_& module) {
                                                            {"SEQUENCE", kSequence},
                                                            {"NUMPY_ARRAY", kNumpyArray},
                                                            {"NUMPY_BOOL", kNumpyBool},
+                                                           {"NUMPY_INT", kNumpyInt},
                                                            {"NUMPY_FLOAT", kNumpyFloat},
                                                            {"NUMPY_COMPLEX", kNumpyComplex},
                                                            {"WRAPPER", detail::kWrapper},

@@ -2,6 +2,7 @@
 #include "core/dispatch/python_hooks.h"
 #include "fastdispatch/errors.h"
 #include "python/arrays/array_export.h"
+#include "python/arrays/watched_tensors.h"
 #include "python/bindings/bindings.h"
 #include "python/call/call_report.h"
 #include "python/call/cpp_step.h"
@@ -41,7 +42,9 @@ void add_errors(py::module_& module) {
 }
 
 void sync_state() {
-  if (holds_gil()) synced_state();
+  if (!holds_gil()) return;
+  settle_strays();
+  synced_state();
 }
 
 /// The package calls this once, as the last step of its import.

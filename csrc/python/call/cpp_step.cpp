@@ -3,8 +3,10 @@
 #include "core/base/array_error.h"
 #include "core/base/text.h"
 #include "core/dispatch/boxed_check.h"
+#include "core/dispatch/writing_step.h"
+#include "core/values/for_each_tensor.h"
 #include "python/arguments/boxing.h"
-#include "python/arrays/python_tensor.h"
+#include "python/arrays/watched_tensors.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -13,35 +15,11 @@ using detail::ArrayError;
 using detail::concat;
 using detail::Step;
 
-void refuse_read_only(const Tensor& tensor) {
-  if (!tensor.can_view() || !tensor.is_read_only()) return;
-  const detail::TensorImpl& impl = *detail::impl_of(tensor);
-  throw ArrayError<BufferError>(
-      impl.python_object, concat("this ", impl.type_name(), " is read-only, and the op writes it"));
-}
-
+/// The step may be older than this module, and then does not go through run_writing by itself.
 FASTDISPATCH_NOINLINE bool run_writing_step(const OpImpl& op, const Step& step, Stack& stack,
                                             Word backend) {
-  Stack written;
-  for (std::size_t i = 0; i < stack.size(); ++i) {
-    if (op.schema.arguments[i].is_write)
-      for_each_tensor(stack[i], [&](const Tensor& tensor) { written.push(tensor); });
-  }
-  // A layer may put another array in its place.
-  if (step.gate == 0) {
-    for (const Value& value : written) refuse_read_only(value.tensor());
-  }
-  const auto mark_all = [&] {
-    for (const Value& value : written) mark_written(value.tensor());
-  };
-  bool handled = false;
-  try {
-    handled = detail::run_boxed_step(op, step, stack, backend);
-  } catch (const std::exception&) {
-    mark_all();  // it may have got half way
-    throw;
-  }
-  if (handled) mark_all();
+  const bool handled = detail::run_writing(op.handle(), stack, step, backend);
+  detail::check_left(op, step, handled, stack);
   return handled;
 }
 
@@ -72,17 +50,22 @@ template <class Base>
 Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend,
                  const KeptResult* kept) {
   drain_decrefs();  // in case the main thread, which is asked to, is blocked
+  const StraysSettled strays;
   Stack stack;
   push_arguments(op, arguments, stack);
-  try {
-    const bool handled = op.parameters->writes
-                             ? run_writing_step(*op.impl, step, stack, backend)
-                             : detail::run_boxed_step(*op.impl, step, stack, backend);
+  const auto results = [&](bool handled) FASTDISPATCH_INLINE_LAMBDA {
     if (!handled) return Ref::share(Py_NotImplemented);
     if (kept != nullptr) [[unlikely]] {
       if (Ref object = kept_object(*kept, stack)) return object;
     }
     return read_results(stack, backend);
+  };
+  try {
+    if (!op.parameters->takes_tensors)
+      return results(detail::run_boxed_step(*op.impl, step, stack, backend));
+    const WatchedCall watched(stack);
+    return results(op.parameters->writes ? run_writing_step(*op.impl, step, stack, backend)
+                                         : detail::run_boxed_step(*op.impl, step, stack, backend));
   } catch (const ArrayError<BufferError>& error) {
     throw_located(*op.impl, arguments, error);
   } catch (const ArrayError<TypeError>& error) {
@@ -92,9 +75,11 @@ Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* argument
 
 bool run_without_gil(const Op& op, Stack& stack, const Step& step, Word backend) {
   if (!holds_gil()) return step.boxed(op, stack, step, backend);
+  const OwnWatch watch;
   // Making a view needs the GIL. An array that has none is an error only if the kernel looks.
   for (const Value& value : stack)
-    for_each_tensor(value, [](const Tensor& tensor) { static_cast<void>(tensor.can_view()); });
+    detail::for_each_tensor(value,
+                            [](const Tensor& tensor) { static_cast<void>(tensor.can_view()); });
   // So that the last count of an array is dropped with the GIL.
   const Stack kept = stack;  // NOLINT(performance-unnecessary-copy-initialization)
   const WithoutGil released;

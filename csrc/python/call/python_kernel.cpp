@@ -2,7 +2,8 @@
 
 #include "core/registry/registry.h"
 #include "python/arguments/boxing.h"
-#include "python/arrays/python_tensor.h"
+#include "python/arrays/array_export.h"
+#include "python/arrays/watched_tensors.h"
 #include "python/call/call.h"
 #include "python/call/modes_and_wrappers.h"
 
@@ -92,11 +93,14 @@ bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word
   const HandledCall handled = handled_call(op, state).value_or(HandledCall());
   ArgumentVector arguments(op.parameters->count);
   read_arguments(op, stack, backend, arguments);
-  const Ref out =
-      Ref::steal(run_step(step, {op, arguments.data(), 0, handled.form}, backend, state));
-  const std::optional<PythonError> error = out ? std::nullopt : std::optional(PythonError());
-  for (const Value& value : stack) for_each_tensor(value, drop_view_if_moved);
-  if (error) throw PythonError(*error);
+  Ref out;
+  {
+    const PythonTurn turn(stack);
+    out = Ref::checked(run_step(step, {op, arguments.data(), 0, handled.form}, backend, state));
+  }
+  for (std::size_t i = 0; op.parameters->writes && i < stack.size(); ++i) {
+    if (op.impl->schema.arguments[i].is_write) check_unchanged(stack[i], arguments.data()[i]);
+  }
   if (out.get() == Py_NotImplemented) return false;
   replace_with_results(op, *step.kernel, out.get(), stack, handled.result);
   return true;

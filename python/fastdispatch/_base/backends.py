@@ -21,6 +21,7 @@ _CLAIMED_EXACTLY = ("numpy.ndarray", "numpy.memmap")
 _claims: list[tuple[type | str, str]] = [
     ("numpy.ndarray", "numpy"),
     ("numpy.memmap", "numpy"),
+    ("jax._src.literals.TypedNdArray", "numpy"),  # what JAX hands its rules for a NumPy array
     ("scipy.sparse.sparray", "scipy.sparse"),
     ("scipy.sparse.spmatrix", "scipy.sparse"),
     ("torch.Tensor", "torch"),
@@ -128,14 +129,26 @@ def _has(cls: type, name: str) -> bool:
     return _inherited(cls, name) is not None
 
 
+def _ml_dtypes_traits(cls: type) -> int:
+    """The scalars of ml_dtypes, such as bfloat16, derive from none of NumPy's kinds of number."""
+    for base in cls.__mro__ if "ml_dtypes" in sys.modules else ():
+        name = base.__name__
+        if _resolve(f"ml_dtypes.{name}") is base and _resolve("numpy.generic") in base.__bases__:
+            if "complex" in name:
+                return _core.NUMPY_COMPLEX
+            return _core.NUMPY_FLOAT if "float" in name else _core.NUMPY_INT
+    return 0
+
+
 def classify(cls: type) -> int:
-    """Return the traits of class_traits.h."""
+    """Return the traits of class_traits.h. `Outline` in class_traits.cpp lists what it reads."""
     hook = _inherited(cls, "__fastdispatch__")
     if type(hook) is FunctionType and hook.__code__.co_argcount > 3:
         raise TypeError(f"{class_name(cls)}.__fastdispatch__ must be a classmethod")
     bases = {id(base) for base in cls.__mro__}
     return (
         _backend_traits(cls)
+        | _ml_dtypes_traits(cls)
         | _core.WRAPPER * (hook is not None)
         | _core.SYM_BOOL * (id(SymBool) in bases)
         | _core.NUMPY_FLOAT * (id(SymFloat) in bases)  # both are read through __float__
@@ -146,17 +159,42 @@ def classify(cls: type) -> int:
     )
 
 
-def from_dlpack(key: Key, exported: object) -> object:
-    """Turn a tensor that C++ made into an array of the backend's own type."""
+def from_dlpack(key: Key, exported: object, dtype: str, arguments: tuple[Any, ...]) -> object:
+    """Turn a tensor that C++ made into an array of the backend's own type, like ``arguments``."""
     name = key.name
     if name in importers:
-        return importers[name](exported)
-    if name in _STANDARD_IMPORTERS:
-        return importlib.import_module(_STANDARD_IMPORTERS[name]).from_dlpack(exported)
-    raise TypeError(
-        f"C++ made a new tensor for the backend {name!r}, which cannot take one. "
-        f"Give it a way with fd.backend({name!r}, from_dlpack=...)."
-    )
+        made = importers[name](exported)
+    elif name in _STANDARD_IMPORTERS:
+        made = importlib.import_module(_STANDARD_IMPORTERS[name]).from_dlpack(exported)
+    else:
+        raise TypeError(
+            f"C++ made a new tensor for the backend {name!r}, which cannot take one. "
+            f"Give it a way with fd.backend({name!r}, from_dlpack=...)."
+        )
+    return _checked_jax_array(made, dtype, arguments) if _is_a(made, "jax.Array") else made
+
+
+def _is_a(value: object, claim: str) -> bool:
+    return isinstance(value, _resolve(claim) or ())
+
+
+def _checked_jax_array(made: Any, dtype: str, arguments: tuple[Any, ...]) -> object:
+    """JAX narrows a 64-bit array unasked, and C++ does not know which device it would pick."""
+    jax = sys.modules["jax"]
+    narrowed = jax.dtypes.canonicalize_dtype(dtype) if dtype.endswith(("64", "128")) else dtype
+    if narrowed != dtype and made.dtype == narrowed:
+        raise BufferError(
+            f"C++ made a tensor of {dtype}, which JAX would cut to {narrowed}. "
+            "Turn on jax_enable_x64, or make a narrower tensor."
+        )
+    if _is_a(made, "jax.core.Tracer"):
+        return made
+    arrays = [x for x in arguments if _is_a(x, "jax.Array") and not _is_a(x, "jax.core.Tracer")]
+    deciding = [x for x in arrays if x.committed] or arrays
+    devices = [device for x in deciding if len(x.devices()) == 1 for device in x.devices()]
+    if not deciding and jax.config.jax_default_device is not None:
+        devices = list(jax.device_put(0).devices())
+    return jax.device_put(made, devices[0]) if devices and made.device not in devices else made
 
 
 def _is_new_claim(claim: type | str, name: str) -> bool:

@@ -89,6 +89,8 @@ OTHERS = {
     "bytes": (b"ab", np.array([97, 98], np.uint8)),
     "no bytes": (b"", np.array([], np.uint8)),
     "ctypes": ((ctypes.c_double * 2)(1, 2), np.array([1.0, 2.0])),
+    "ctypes bytes": ((ctypes.c_uint8 * 2)(1, 2), np.array([1, 2], np.uint8)),
+    "ctypes longs": ((ctypes.c_long * 2)(1, 2), np.array([1, 2], "l")),
     "reversed memoryview": (memoryview(GRID[::-1, :, ::-2]), GRID[::-1, :, ::-2]),
     "versioned": (Versioned(GRID.T), GRID.T),
     "legacy": (Legacy(GRID), GRID),
@@ -105,12 +107,23 @@ def test_another_producer_with_the_exchange_api_is_read(kernels):
     np.testing.assert_array_equal(kernels.copy(tvm_ffi.from_dlpack(GRID)), GRID, strict=True)
 
 
+def of_fields(kind, field, **settings):
+    return (type("Record", (kind,), {**settings, "_fields_": [("a", field), ("b", field)]}) * 2)()
+
+
 REFUSED = {
     "masked": (np.ma.array([1.0], mask=[True]), "subclass of ndarray"),
     "swapped array": (np.ones(1, np.dtype(float).newbyteorder()), "byte order"),
     "swapped buffer": (memoryview(np.ones(1, np.dtype(float).newbyteorder())), "byte order"),
     "date": (np.datetime64(1, "s"), "dtype"),
     "records": (memoryview(np.zeros(2, "f8,i4")), "format"),
+    "unions": (of_fields(ctypes.Union, ctypes.c_double), "union"),
+    "small unions": (of_fields(ctypes.Union, ctypes.c_int8), "union"),
+    "view of unions": (memoryview(of_fields(ctypes.Union, ctypes.c_double)), "format"),
+    "packed": (
+        of_fields(ctypes.Structure, ctypes.c_int32, _pack_=1, _layout_="ms"),
+        "DLPack lacks",
+    ),
     "failing producer": (Versioned(np.array(["a"])), "DLPack"),
     "no array": (object(), "neither"),
 }
@@ -162,6 +175,29 @@ def test_a_claimed_subclass_is_read_and_rebuilt(kernels, unique):
     assert (type(out), out.tolist()) == (cls, GRID.tolist())
 
 
+@pytest.fixture
+def exported(kernels, unique):
+    """What a backend's from_dlpack is given for a view of [0, 1, 2, 3]."""
+    cls = type("Mine", (Versioned,), {})
+    fd.backend(unique(), types=cls, from_dlpack=lambda x: x)
+    return kernels.slice(cls(np.arange(4, dtype=np.float32)), 1)
+
+
+def test_an_export_goes_to_no_other_device(exported):
+    exported.__dlpack__(dl_device=exported.__dlpack_device__())
+    for device in [(2, 0), (1, 1)]:
+        with pytest.raises(BufferError, match="cannot be exported"):
+            exported.__dlpack__(dl_device=device)
+    with pytest.raises(TypeError, match="pair of integers"):
+        exported.__dlpack__(dl_device="cuda")
+
+
+@pytest.mark.parametrize(("copy", "expected"), [(True, [1, 3]), (False, [0, 0]), (None, [0, 0])])
+def test_an_export_is_a_copy_only_when_asked(exported, copy, expected):
+    np.from_dlpack(exported, copy=copy)[...] = 0
+    assert np.from_dlpack(exported, copy=True).tolist() == expected
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, Versioned, memoryview])
 def test_writes_reach_the_callers_memory(kernels, wrap):
     x = np.ones(2)
@@ -186,6 +222,17 @@ def test_a_read_only_array_is_refused_before_anything_is_written(kernels, wrap):
     with pytest.raises(BufferError, match=r"clear_first\(\): argument 'xs\[1\]'.*read-only"):
         kernels.clear_first([first, wrap(second)])
     assert first.tolist() == second.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("way", ["typed", "boxed", "layer"])
+def test_a_read_only_array_is_refused_behind_cpp_too(kernels, way):
+    x = np.broadcast_to(np.float32(1), (2,))
+    with (
+        pytest.raises(BufferError, match="read-only"),
+        fd.include(*["tests.cpp"] * (way == "layer")),
+    ):
+        kernels.clear_first([x]) if way == "layer" else kernels.use(x, way)
+    assert x.tolist() == [1, 1]
 
 
 def test_views_are_released_with_the_call(kernels):

@@ -1,5 +1,6 @@
 """What a C++ kernel must not do to a torch tensor."""
 
+import contextlib
 import warnings
 import weakref
 
@@ -25,6 +26,8 @@ REFUSED = {
     "meta": (lambda x: x.to("meta"), "meta"),
     "fake": (fake, "__torch_dispatch__"),
     "zero": (lambda x: torch._efficientzerotensor(3)[1:], "no memory"),
+    "int4": (lambda x: x.view(torch.int4), "dtype"),
+    "uint1": (lambda x: x.view(torch.uint1), "dtype"),
     "quantized": (lambda x: torch.quantize_per_tensor(x, 1.0, 0, torch.qint8), "dlpack"),
 }
 
@@ -37,6 +40,15 @@ def test_a_tensor_that_is_more_than_its_memory_is_refused(kernels, make, reason)
         kernels.copy(x)
     with pytest.raises(fd.DispatchError):
         kernels.if_viewable(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_dtype_is_kept_or_refused(kernels):
+    for dtype in {each for each in vars(torch).values() if isinstance(each, torch.dtype)}:
+        x = torch.zeros(16, dtype=torch.uint8).view(dtype)
+        for _ in range(2):  # the second call takes the short way
+            with contextlib.suppress(BufferError):
+                assert kernels.copy(x).dtype == dtype
 
 
 def test_the_negative_bit_is_seen_in_inference_mode(kernels):

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace fd = fastdispatch;
@@ -92,6 +93,82 @@ std::vector<std::int64_t> view_kept_in_threads() {
   return addresses;
 }
 
+/// Every other element from `start` on, of a 1-D array. Nothing tells from_blob whose they are.
+fd::Tensor slice(const fd::Tensor& x, std::int64_t start) {
+  auto* const first = reinterpret_cast<float*>(first_byte(x)) + (start * x.strides()[0]);
+  return fd::Tensor::from_strided_blob(first, {(x.numel() - start + 1) / 2}, {2 * x.strides()[0]},
+                                       x.keys());
+}
+
+fd::Tensor slice_twice(const fd::Tensor& x, std::int64_t start) {
+  return slice(slice(x, start), 0);
+}
+
+fd::Tensor slice_in_thread(const fd::Tensor& x, std::int64_t start) {
+  return std::async(std::launch::async, [&] { return slice(x, start); }).get();
+}
+
+std::vector<fd::Tensor> slice_each(const std::vector<fd::Tensor>& xs, std::int64_t start) {
+  std::vector<fd::Tensor> slices;
+  slices.reserve(xs.size());
+  for (const fd::Tensor& x : xs) slices.push_back(slice(x, start));
+  return slices;
+}
+
+fd::Tensor bits_of(const fd::Tensor& x) {
+  return fd::Tensor::from_blob(reinterpret_cast<std::int16_t*>(first_byte(x)), {2 * x.numel()});
+}
+
+fd::Tensor big_integer(const fd::Tensor& /*x*/) {
+  fd::Tensor out = fd::empty({}, fd::dtype_of<std::int64_t>());
+  *out.mutable_data<std::int64_t>() = (std::int64_t{1} << 40) + 5;
+  return out;
+}
+
+/// Writes, and then ends as it is told.
+bool clear_and(const fd::Tensor& x, const std::string& ending) {
+  clear_first({x});
+  if (ending == "throw") throw fd::ValueError(ending);
+  if (ending == "throw anything") throw 0;  // NOLINT(*-exception-baseclass)
+  return ending != "decline";
+}
+
+/// What a kernel can do to a tensor that its own schema does not mark as written. `op` writes a
+/// list. Returns the shape afterwards, and then the first element.
+std::vector<double> use(const fd::Tensor& x, const std::string& way, const std::string& op) {
+  static_cast<void>(x.can_view());
+  const std::vector<fd::Tensor> list{way == "typed slice" ? slice(x, 0) : x};
+  if (way == "direct") *x.mutable_data<float>() = 0;
+  if (way == "slice") *slice(x, 0).mutable_data<float>() = 0;
+  if (way == "thread") std::async(std::launch::async, [&] { *x.mutable_data<float>() = 0; }).get();
+  if (way.starts_with("typed")) fd::op(op).typed<decltype(clear_first)>()(list);
+  if (way == "boxed") {
+    fd::Stack stack;
+    stack.push(list);
+    fd::op(op).call_boxed(stack);
+  }
+  std::vector<double> seen;
+  for (const std::int64_t size : x.shape()) seen.push_back(static_cast<double>(size));
+  seen.push_back(*x.data<float>());
+  return seen;
+}
+
+std::vector<double> use_kept(const std::string& way, const std::string& op) {
+  return use(kept, way, op);
+}
+
+void keep_and_call(const fd::Tensor& x, const std::string& op) {
+  kept = x;
+  fd::op(op).typed<void()>()();
+}
+
+void keep_copy(const fd::Tensor& x) { kept = copy(x); }
+void keep_slice(const fd::Tensor& x) { kept = slice(x, 0); }
+void keep_bits(const fd::Tensor& x) { kept = bits_of(x); }
+fd::Tensor slice_kept() { return slice(kept, 0); }
+fd::Tensor get_kept() { return kept; }
+void drop_kept() { kept = {}; }
+
 void fail(const std::string& kind) {
   if (kind == "invalid_argument") throw std::invalid_argument(kind);
   if (kind == "domain_error") throw std::domain_error(kind);
@@ -112,6 +189,11 @@ void add(fd::Library& lib, const std::string& schema, const fd::KernelOptions& o
 
 }  // namespace
 
+/// An extension's own function, which Python enters through no op.
+extern "C" __attribute__((visibility("default"))) float exchange_kept(float value) {
+  return std::exchange(*kept.mutable_data<float>(), value);
+}
+
 FASTDISPATCH_LIBRARY(arrays, lib) {
   const fd::KernelOptions no_gil{.release_gil = true};
   lib.fallback<&pass_on>(fd::layer("tests.cpp", 5));
@@ -127,6 +209,26 @@ FASTDISPATCH_LIBRARY(arrays, lib) {
   add<&call_has_gil>(lib, "call_typed(str op, Tensor x, int probe) -> bool");
   add<&keep>(lib, "keep(Tensor x) -> ()");
   add<&view_kept_in_threads>(lib, "view_kept_in_threads() -> int[]", no_gil);
+  add<&slice>(lib, "slice(Tensor(a) x, int start) -> Tensor(a)");
+  add<&slice>(lib, "slice_without_gil(Tensor(a) x, int start) -> Tensor(a)", no_gil);
+  add<&slice_twice>(lib, "slice_twice(Tensor(a) x, int start) -> Tensor(a)");
+  add<&slice_in_thread>(lib, "slice_in_thread(Tensor(a) x, int start) -> Tensor(a)", no_gil);
+  add<&slice_each>(lib, "slice_each(Tensor(a)[] xs, int start) -> Tensor(a)[]");
+  add<&bits_of>(lib, "bits_of(Tensor(a) x) -> Tensor(a)");
+  add<&big_integer>(lib, "big_integer(Tensor x) -> Tensor");
+  add<&clear_and>(lib, "clear_and(Tensor(a!) x, str ending) -> ()");
+  add<&clear_and>(lib, "clear_without_gil_and(Tensor(a!) x, str ending) -> ()", no_gil);
+  add<&use>(lib, "use(Tensor x, str way='', str op='arrays::clear_first') -> float[]");
+  add<&use>(lib, "use_without_gil(Tensor x, str way, str op='arrays::clear_first') -> float[]",
+            no_gil);
+  add<&use_kept>(lib, "use_kept(str way='', str op='arrays::clear_first') -> float[]");
+  add<&keep_and_call>(lib, "keep_and_call(Tensor x, str op) -> ()");
+  add<&keep_copy>(lib, "keep_copy(Tensor x) -> ()");
+  add<&keep_slice>(lib, "keep_slice(Tensor x) -> ()");
+  add<&keep_bits>(lib, "keep_bits(Tensor x) -> ()");
+  add<&slice_kept>(lib, "slice_kept() -> Tensor");
+  add<&get_kept>(lib, "get_kept() -> Tensor");
+  add<&drop_kept>(lib, "drop_kept() -> ()");
   add<&fail>(lib, "fail(str kind) -> ()", no_gil);
   add<&twice>(lib, "twice(SymInt n) -> int");
   add<&twice>(lib, "twice_without_gil(SymInt n) -> int", no_gil);

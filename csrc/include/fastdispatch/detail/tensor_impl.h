@@ -50,12 +50,27 @@ class FASTDISPATCH_VISIBLE TensorImpl : public Counted {
   /// The owner's type, for messages.
   virtual std::string type_name() const { return "fd::Tensor"; }
 
+  /// Lets torch's autograd learn that the memory is being written.
+  void report_write() const {
+    if (const TensorImpl* const array = reports_writes_to.load(std::memory_order_acquire))
+        [[unlikely]]
+      array->on_write();
+  }
+
+  /// Whose memory a tensor that C++ made has.
+  enum class Memory : std::uint8_t { Own, Blob, Tied };
+
   const Word keys;
   void* const python_object;  // the object that this tensor came from, if any
+  // The torch tensor whose version counter covers this memory, once C++ has seen that memory.
+  mutable std::atomic<const TensorImpl*> reports_writes_to{nullptr};
+  Memory memory = Memory::Own;
 
  protected:
-  /// Fills `view_` and sets `has_view`, or throws. Several threads may call it at once.
+  /// Makes `view_` true, or throws. It is called at each use until it sets `has_view`, and by
+  /// several threads at once.
   virtual void make_view() const = 0;
+  virtual void on_write() const {}
 
   mutable std::atomic<bool> has_view{false};
   mutable ArrayView view_;

@@ -3,9 +3,18 @@
 import ctypes
 import importlib
 import sys
-from typing import Any
+from typing import Any, Literal
 
 torch: Any = importlib.import_module("torch")
+
+# What torch.autograd.graph.increment_version calls. It has no Python frame for Ctrl-C to land in.
+increment_version = torch._C._increment_version
+
+# Without these guards, a new tensor may not be an ordinary one.
+_no_functions = torch._C.DisableTorchFunction
+_no_dispatch = torch._C._DisableTorchDispatch
+_no_transforms = torch._C._DisableFuncTorch
+_inference = torch._C._InferenceMode
 
 _WORD = 8
 _WORDS_SEARCHED = 24
@@ -47,31 +56,66 @@ def holds(storage: Any, start: int, end: int) -> bool:
     return bool(data <= start <= end <= data + storage.nbytes())
 
 
-def has_elements(x: Any) -> bool:
-    """Whether a tensor that was empty has grown."""
-    return bool(x.numel())
+def tie_to_base(base: Any, made: Any, address: int) -> Any:
+    """Return what to use for ``made``, an array that C++ made from memory that ``base`` has."""
+    with _no_functions():
+        storage = base.untyped_storage()
+        if not isinstance(made, torch.Tensor):
+            # It cannot follow the storage, so the storage is fixed, as by torch's own numpy().
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+            return made
+        if made.data_ptr() != address:
+            return made  # a backend's from_dlpack made a copy
+        offset, rest = divmod(address - storage.data_ptr(), made.itemsize)
+        if rest:
+            raise BufferError("C++ made a view that is not aligned in its storage; return a copy")
+        if base.requires_grad:
+            base = base.detach()
+        if base.dtype != made.dtype:
+            whole = base.as_strided((storage.nbytes() // base.itemsize,), (1,), 0).view(torch.uint8)
+            base = whole[: len(whole) - len(whole) % made.itemsize].view(made.dtype)
+        return _of_same_class(base.as_strided(made.shape, made.stride(), offset), made)
 
 
-def mark_written(x: Any) -> None:
-    """Let autograd notice that a tensor which it saved has changed."""
-    torch.autograd.graph.increment_version(x)
+def make_counter() -> Any:
+    """Return a tensor that has a version counter, even in inference mode, and no memory."""
+    with _no_functions(), _no_dispatch(), _no_transforms(), _inference(False):
+        return torch.empty(0, device="cpu")
 
 
-def find_layout() -> tuple[int, ...] | None:
+def with_counter(counter: Any, made: Any) -> Any:
+    """Return a tensor with the memory of ``made`` and the version counter of ``counter``."""
+    with _no_functions(), _no_dispatch(), _no_transforms(), _inference(False):
+        tensor = counter.detach()
+        # Not `made` itself, which in inference mode could have no counter.
+        tensor.data = torch.empty(0, dtype=made.dtype, device=made.device).set_(
+            made.untyped_storage(), made.storage_offset(), made.shape, made.stride()
+        )
+        return _of_same_class(tensor, made)
+
+
+def _of_same_class(tensor: Any, made: Any) -> Any:
+    """A backend's from_dlpack may make a subclass, and give it attributes."""
+    if type(made) is not torch.Tensor:
+        tensor = tensor.as_subclass(type(made))
+    vars(tensor).update(vars(made))
+    return tensor
+
+
+def find_layout() -> tuple[int, ...] | Literal[False] | None:
     """Find the fields that prove a tensor plain, since `refusal` costs more than a call.
 
     Their places change between releases, so they are found by experiment, and checked against what
     torch itself reports. Returns the fields of `Layout` in torch_tensor.cpp. After ``None``, every
-    tensor goes through `refusal` and `holds`.
+    tensor goes through `refusal` and `holds`. ``False`` means that it must be asked again later.
     """
     if sys.maxsize < 2**32:
         return None
     try:
-        with (
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableTorchDispatch(),
-            torch.inference_mode(False),
-        ):
+        with _no_functions(), _no_dispatch(), _no_transforms(), _inference(False):
+            # Under a tracer, even a new tensor is not plain.
+            if refusal(torch.empty(1, device="cpu")):
+                return False
             plain = _probe_plain()
             return (*plain, *_probe_weak_count(), *_probe_storage()) if plain else None
     except (AttributeError, RuntimeError, StopIteration, TypeError):

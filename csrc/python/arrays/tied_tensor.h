@@ -1,0 +1,16 @@
+// A tensor that from_blob made over the memory of a Python array, its base.
+#pragma once
+
+#include "python/arrays/python_tensor.h"
+
+namespace fastdispatch::python {
+
+/// If the blob lies in an array that this thread is using, returns a tensor that keeps that array
+/// alive, reports its writes as the array's, and refuses to be read once the array's memory has
+/// moved. Else returns the blob. It needs no GIL.
+Tensor tie_to_base(Tensor blob);
+
+/// Null unless tie_to_base made the tensor.
+PyObject* base_of(const Tensor& tensor) noexcept;
+
+}  // namespace fastdispatch::python

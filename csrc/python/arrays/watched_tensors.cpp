@@ -1,0 +1,210 @@
+#include "python/arrays/watched_tensors.h"
+
+#include <mutex>
+#include <new>
+#include <span>
+#include <utility>
+
+#include "core/values/for_each_tensor.h"
+#include "python/runtime/per_thread.h"
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
+namespace fastdispatch::python {
+
+struct ThreadWatch {
+  bool is_in_call;
+  bool has_others;
+  WatchedArguments arguments;
+};
+
+namespace {
+
+struct WatchList {
+  std::vector<Tensor> tensors;
+  // A kernel mostly takes the arrays of a list in order, so a search starts at the last find.
+  std::size_t last_found = 0;
+};
+
+constinit thread_local ThreadWatch thread_watch{};
+
+// Never destroyed, since other threads may use them while the process exits.
+std::mutex& strays_mutex = *new std::mutex;
+WatchList& strays = *new WatchList;
+constinit std::atomic<bool> is_settling_scheduled{false};
+
+#if !defined(_WIN32)
+[[maybe_unused]] const int kStraysHeldAcrossFork = pthread_atfork(
+    [] { strays_mutex.lock(); }, [] { strays_mutex.unlock(); }, [] { strays_mutex.unlock(); });
+#endif
+
+/// The compiler would otherwise ask the loader for the address again at each use.
+FASTDISPATCH_NOINLINE ThreadWatch& this_threads_watch() noexcept {
+  ThreadWatch* volatile address = &thread_watch;
+  return *address;
+}
+
+std::span<const PythonTensor* const> tensors_of(const WatchedArguments& arguments) noexcept {
+  return {arguments.tensors.data(), arguments.count};
+}
+
+/// Makes the value a borrowed one. Its count is the caller's to drop.
+FASTDISPATCH_INLINE void lend_in_place(Value& value) noexcept {
+  Tensor taken = detail::Access::make<Tensor>(detail::impl_of(value.tensor()));
+  new (&value) Value(detail::Borrow{}, taken);
+  new (&taken) Tensor();
+}
+
+/// Dropping the tensors may run a finaliser, which may make calls. So the list was moved here.
+void settle_each(const std::vector<Tensor>& tensors) noexcept {
+  for (const Tensor& tensor : tensors) from_python(tensor)->settle();
+}
+
+FASTDISPATCH_NOINLINE void settle_others(ThreadWatch& watch) noexcept {
+  watch.has_others = false;
+  settle_each(std::exchange(per_thread<WatchList>().tensors, {}));
+}
+
+/// Leaves the thread in no call.
+FASTDISPATCH_NOINLINE void settle_thread(ThreadWatch& watch) noexcept {
+  for (const PythonTensor* const tensor : tensors_of(watch.arguments)) {
+    tensor->pause();
+    tensor->settle();
+  }
+  watch.arguments.count = 0;
+  watch.is_in_call = false;
+  if (watch.has_others) settle_others(watch);
+  settle_strays();
+}
+
+/// A tensor that another thread watches is settled too, when this one hands it to Python.
+void settle_stack(const Stack& stack) noexcept {
+  for (const Value& value : stack) {
+    detail::for_each_tensor(value, [](const Tensor& tensor) {
+      if (const PythonTensor* const impl = from_python(tensor)) impl->settle();
+    });
+  }
+}
+
+Tensor find_in(WatchList& list, bool (*is_it)(const PythonTensor&, void*), void* context) {
+  for (std::size_t i = 0; i < list.tensors.size(); ++i) {
+    const std::size_t place = (list.last_found + i) % list.tensors.size();
+    if (is_it(*from_python(list.tensors[place]), context))
+      return list.tensors[list.last_found = place];
+  }
+  return {};
+}
+
+}  // namespace
+
+void settle_all_strays() noexcept {
+  std::vector<Tensor> taken;
+  {
+    const std::scoped_lock lock(strays_mutex);
+    taken.swap(strays.tensors);
+    has_strays = false;
+  }
+  settle_each(taken);
+}
+
+WatchedCall::WatchedCall(Stack& stack) : stack_(stack), watch_(this_threads_watch()) {
+  // A finaliser or a __dlpack__ that a kernel ran is making this call.
+  if (watch_.is_in_call) [[unlikely]]
+    settle_thread(watch_);
+  std::size_t count = 0;
+  try {
+    for (Value& value : stack) {
+      if (!value.is_tensor() || count == owned_.tensors.size()) continue;
+      const auto* const tensor = static_cast<const PythonTensor*>(detail::impl_of(value.tensor()));
+      tensor->begin_as_argument();
+      lend_in_place(value);
+      watch_.arguments.tensors[count] = owned_.tensors[count] = tensor;
+      ++count;
+    }
+  } catch (const std::bad_alloc&) {
+    owned_.count = count;
+    end();
+    throw;
+  }
+  watch_.arguments.count = owned_.count = count;
+  watch_.is_in_call = true;
+}
+
+WatchedCall::~WatchedCall() { end(); }
+
+FASTDISPATCH_INLINE void WatchedCall::end() noexcept {
+  watch_.arguments.count = 0;
+  watch_.is_in_call = false;
+  stack_.clear();
+  if (watch_.has_others) [[unlikely]]
+    settle_others(watch_);
+  for (const PythonTensor* const tensor : tensors_of(owned_)) tensor->end_as_argument();
+}
+
+OwnWatch::OwnWatch() noexcept : was_in_call_(std::exchange(thread_watch.is_in_call, true)) {}
+
+OwnWatch::~OwnWatch() {
+  if (!was_in_call_) settle_thread(thread_watch);
+}
+
+PythonTurn::PythonTurn(const Stack& stack) noexcept
+    : stack_(stack),
+      watch_(this_threads_watch()),
+      was_in_call_(watch_.is_in_call),
+      counted_(watch_.arguments) {
+  for (const PythonTensor* const tensor : tensors_of(counted_)) tensor->retain();
+  settle_thread(watch_);
+  settle_stack(stack_);
+}
+
+PythonTurn::~PythonTurn() {
+  settle_stack(stack_);
+  settle_thread(watch_);
+  WatchedArguments resumed{};
+  for (const PythonTensor* const tensor : tensors_of(counted_)) {
+    // They may belong to a greenlet that a finaliser left, and whose call has ended since.
+    if (tensor->resume()) resumed.tensors[resumed.count++] = tensor;
+    tensor->release();
+  }
+  watch_.arguments = resumed;
+  watch_.is_in_call = was_in_call_;
+}
+
+bool is_in_watched_call() noexcept { return thread_watch.is_in_call; }
+
+void watch(const PythonTensor& tensor) {
+  if (thread_watch.is_in_call) {
+    per_thread<WatchList>().tensors.push_back(share(tensor));
+    thread_watch.has_others = true;
+    return;
+  }
+  {
+    const std::scoped_lock lock(strays_mutex);
+    strays.tensors.push_back(share(tensor));
+    has_strays = true;
+  }
+  // This may be an extension's own function, after which no op need be called.
+  if (!holds_gil() || is_settling_scheduled.exchange(true)) return;
+  const auto settle = [](void*) {
+    is_settling_scheduled = false;
+    settle_strays();
+    return 0;
+  };
+  if (Py_AddPendingCall(settle, nullptr) != 0) is_settling_scheduled = false;
+}
+
+Tensor find_watched(bool (*is_it)(const PythonTensor&, void*), void* context) {
+  for (const PythonTensor* const tensor : tensors_of(thread_watch.arguments)) {
+    if (is_it(*tensor, context)) return share(*tensor);
+  }
+  if (thread_watch.has_others) {
+    if (Tensor found = find_in(per_thread<WatchList>(), is_it, context)) return found;
+  }
+  if (!has_strays) return {};
+  const std::scoped_lock lock(strays_mutex);
+  return find_in(strays, is_it, context);
+}
+
+}  // namespace fastdispatch::python

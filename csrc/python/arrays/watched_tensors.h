@@ -1,0 +1,107 @@
+// Settles every Python array that C++ has used, before Python runs again.
+//
+// A thread watches the arguments of its innermost call from Python, and whatever else it views or
+// writes in that call. What is used outside such a call is a stray, which any thread settles.
+// Settling costs time only for what was used since the last time, however many tensors C++ keeps.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <vector>
+
+#include "fastdispatch/stack.h"
+#include "python/arrays/python_tensor.h"
+
+namespace fastdispatch::python {
+
+/// Arguments that a call owns, so that watching them changes no count.
+struct WatchedArguments {
+  std::size_t count;
+  std::array<const PythonTensor*, 8> tensors;
+};
+
+struct ThreadWatch;
+
+inline constinit std::atomic<bool> has_strays{false};
+
+void settle_all_strays() noexcept;
+
+/// The thread holds the GIL, here and for each class below.
+FASTDISPATCH_INLINE void settle_strays() noexcept {
+  if (has_strays.load(std::memory_order_relaxed)) [[unlikely]]
+    settle_all_strays();
+}
+
+/// Surrounds all C++ code that Python runs.
+struct StraysSettled {
+  StraysSettled() noexcept { settle_strays(); }
+  StraysSettled(const StraysSettled&) = delete;
+  StraysSettled& operator=(const StraysSettled&) = delete;
+  FASTDISPATCH_INLINE ~StraysSettled() { settle_strays(); }
+};
+
+/// Surrounds it too if it is given tensors. A call with none is spared finding its thread.
+class WatchedCall {
+ public:
+  /// Takes over the tensors of a stack that Python's arguments have just filled, and lends them
+  /// back. The stack is cleared at the end.
+  explicit WatchedCall(Stack& stack);
+  WatchedCall(const WatchedCall&) = delete;
+  WatchedCall& operator=(const WatchedCall&) = delete;
+  ~WatchedCall();
+
+ private:
+  void end() noexcept;
+
+  Stack& stack_;
+  ThreadWatch& watch_;
+  WatchedArguments owned_;
+};
+
+/// Surrounds C++ code that runs without the GIL, so that other threads do not settle what it uses.
+class OwnWatch {
+ public:
+  OwnWatch() noexcept;
+  OwnWatch(const OwnWatch&) = delete;
+  OwnWatch& operator=(const OwnWatch&) = delete;
+  ~OwnWatch();
+
+ private:
+  bool was_in_call_;
+};
+
+/// Surrounds a Python kernel or handler that C++ calls with the arguments on `stack`.
+class PythonTurn {
+ public:
+  explicit PythonTurn(const Stack& stack) noexcept;
+  PythonTurn(const PythonTurn&) = delete;
+  PythonTurn& operator=(const PythonTurn&) = delete;
+  ~PythonTurn();
+
+ private:
+  const Stack& stack_;
+  ThreadWatch& watch_;
+  bool was_in_call_;
+  WatchedArguments counted_;
+};
+
+// These need no GIL.
+
+bool is_in_watched_call() noexcept;
+
+/// Keeps the tensor until it is next settled.
+void watch(const PythonTensor& tensor);
+
+/// A tensor that this thread watches, or a stray, for which `is_it(tensor, context)` holds. The
+/// test runs no Python code. Null if there is none.
+Tensor find_watched(bool (*is_it)(const PythonTensor&, void*), void* context);
+
+template <class Test>
+Tensor find_watched(Test is_it) {
+  return find_watched(
+      [](const PythonTensor& tensor, void* test) { return (*static_cast<Test*>(test))(tensor); },
+      &is_it);
+}
+
+}  // namespace fastdispatch::python

@@ -1,0 +1,35 @@
+// Keeps torch.compile away from the package's own Python code.
+#pragma once
+
+#include "python/runtime/ref.h"
+
+namespace fastdispatch::python {
+
+/// Where a compiled function calls an op that it could not trace, Dynamo compiles each Python frame
+/// that starts, ours too. A compiled helper answers for a stand-in, and not for the tensor that it
+/// was given. torch._dynamo.disable does what this does, but takes a second to import.
+class WithoutDynamo {
+ public:
+  WithoutDynamo() {
+    // PyImport_GetModule would wait for an import that another thread has begun.
+    const Ref dynamo = Ref::share(
+        PyDict_GetItemWithError(PyImport_GetModuleDict(), interned<"torch._dynamo.eval_frame">()));
+    if (!dynamo && PyErr_Occurred() != nullptr) throw_python_error();
+    if (dynamo) set_hook_ = find_attribute(dynamo.get(), interned<"set_eval_frame">());
+    if (set_hook_) hook_ = call(set_hook_.get(), Py_None);
+  }
+  WithoutDynamo(const WithoutDynamo&) = delete;
+  WithoutDynamo& operator=(const WithoutDynamo&) = delete;
+  ~WithoutDynamo() {
+    if (!hook_ || hook_.get() == Py_None) return;
+    park_if_abandoned();
+    if (!Ref::steal(PyObject_CallOneArg(set_hook_.get(), hook_.get())))
+      PyErr_WriteUnraisable(set_hook_.get());
+  }
+
+ private:
+  Ref set_hook_;
+  Ref hook_;
+};
+
+}  // namespace fastdispatch::python
