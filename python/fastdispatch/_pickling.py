@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from ._base.keys import load_key
+from ._base.origin import pickler_modules
 from ._ops.op import Op
 from ._ops.reference import load_op
 from ._state import load_state
@@ -20,8 +21,6 @@ load_key.__module__ = load_op.__module__ = load_state.__module__ = __name__
 
 def _reduce_op(op: Op[..., Any]) -> tuple[Any, ...]:
     """Under cloudpickle, send by value what a worker cannot import. Those are not for storing."""
-    from ._workers.picklers import pickler_modules
-
     for module in pickler_modules(sys._getframe(1)):
         if "cloudpickle" in module:
             from ._workers.op_copy import goes_by_value, reduce_to_copy

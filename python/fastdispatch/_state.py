@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, final
 
 from . import _core
 from ._base.keys import Key, KeySet
+from ._base.origin import pickler_modules
 from ._base.registration_log import note_setting
 from ._ops.mode import Mode
 
@@ -37,7 +38,6 @@ class State(_core.StateBase):
 
     def __reduce__(self) -> tuple[object, ...]:
         from ._workers.kernel_manifest import KernelCheck
-        from ._workers.picklers import pickler_modules
 
         if any(".loky." in f".{each}" for each in pickler_modules(sys._getframe(1))):
             return _reduce_for_worker(self)  # joblib's pools have a pickler of their own
@@ -93,6 +93,9 @@ def _load_in_worker(manifest: Any, *parts: Any) -> State:
 def _teach_process_pools() -> None:
     """Have a state bring its sender's kernels to a worker, but not into a pickle that is stored."""
     from multiprocessing.reduction import ForkingPickler
+
+    # Now, since a pool pickles in a thread, and a child forked during an import would wait for it.
+    from ._workers import kernel_manifest  # noqa: F401
 
     ForkingPickler.register(State, _reduce_for_worker)
 

@@ -39,6 +39,18 @@ def is_in_function(frame: FrameType) -> bool:
     return bool(code.co_flags & co_optimized) or "<locals>" in code.co_qualname
 
 
+def pickler_modules(frame: FrameType) -> list[str]:
+    """Return the modules of a pickler's class and bases, given the caller of a reducer.
+
+    A pickler in C has no frame, but cloudpickle and its vendored copies wrap ``dump`` in Python.
+    """
+    is_method = frame.f_code.co_name in ("dump", "save")
+    pickler = frame.f_locals.get("self") if is_method else None
+    classes = type(pickler).__mro__
+    is_pickler = any(each.__module__ in ("pickle", "_pickle") for each in classes)
+    return [each.__module__ for each in classes] if is_pickler else []
+
+
 def locate(function: object) -> str:
     """Return ``"name at file:line"``, or nothing for a callable with no source."""
     import inspect

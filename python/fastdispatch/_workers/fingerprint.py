@@ -11,6 +11,7 @@ import sys
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
     MethodType,
     ModuleType,
@@ -137,6 +138,8 @@ def _code_parts(value: Any) -> object:
         return "method", value.__func__, value.__self__
     if kind in (staticmethod, classmethod):
         return kind, value.__func__
+    if kind is GetSetDescriptorType:
+        return "attribute", value.__qualname__
     if kind is property:
         return kind, value.fget, value.fset
     return ("mapping", dict(value)) if kind is MappingProxyType else None

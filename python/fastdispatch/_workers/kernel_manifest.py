@@ -20,9 +20,10 @@ from .._ops.sources import load_source
 from .fingerprint import kernels_for_workers
 from .kernel_code import Code, agree, code_of
 
-_loading = threading.RLock()
+# Held while a worker loads kernels, so that no other thread finds an op that has only some.
+loading = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loading._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=loading._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class _Kernel(NamedTuple):
@@ -136,7 +137,7 @@ class KernelManifest:
 
     def load(self) -> None:
         """Load what this process can. A failure matters only to a call that needs the source."""
-        with _loading:
+        with loading:
             for source in (self._others.sources if self._others else {}) | self._known.sources:
                 try:
                     load_source(source)
@@ -165,10 +166,9 @@ class KernelManifest:
             return self._compare(listed, found)
         # A copy brought the kernels that the op had when it was sent, but no fallbacks.
         own = {each.slot: each for each in reversed(listed) if not each.is_fallback}
+        ids = {each.slot: original.kernels.get(each.slot) for each in found}
         sent = [each for each in found if not each.is_fallback and each.slot not in own]
-        gone = [
-            each for each in own.values() if original.kernels.get(each.slot) != each.function_id
-        ]
+        gone = [each for each in own.values() if ids.get(each.slot) != each.function_id]
         return self._compare(
             [*gone, *(each for each in listed if each.is_fallback)],
             [*sent, *(each for each in found if each.is_fallback)],

@@ -100,7 +100,7 @@ def _define(
             return here
         birth = Birth(schema, origin, function)
         birth.original = original
-        if original.has_name and _may_take_name(schema):
+        if original.has_name and _may_take_name(schema, original):
             with contextlib.suppress(_core.RegistrationError):  # another module's copy has it
                 site.append(birth.define(tag_bits(tags), False))
         if not site:
@@ -113,14 +113,16 @@ def _is_unchanged(op: Op[..., Any], original: Original) -> bool:
     return digest is not None and not _core.is_removed(op) and Fingerprint(op).digest == digest
 
 
-def _may_take_name(schema: _core.Schema) -> bool:
-    """A copy displaces only a copy, and not the one that C++ kernels have attached to."""
+def _may_take_name(schema: _core.Schema, original: Original) -> bool:
+    """A copy displaces only a copy that may differ, and that no C++ kernel has attached to."""
     holder = _core.OpIndex().get(str(schema).partition("(")[0])
     if holder is None:
         return True
     birth = birth_of(holder)
     has_cpp = any(each.function is None and not each.is_fallback for each in kernels_of(holder))
-    return birth is not None and birth.original is not None and not has_cpp
+    if birth is None or birth.original is None or has_cpp:
+        return False
+    return original.digest is None or birth.original != original
 
 
 def _fill(op: Op[..., Any], state: tuple[Any, ...]) -> None:

@@ -34,8 +34,8 @@ def elsewhere(run_python, tmp_path):
             got = [pickle.loads(bytes.fromhex(each)) for each in sys.argv[1:]]
             print({expression})
         """
-        env = {"PYTHONPATH": str(tmp_path)}
-        return run_python(source, *(each.hex() for each in pickles), env=env)
+        first = f"import sys; sys.path.append({str(tmp_path)!r})"
+        return run_python(source, *(each.hex() for each in pickles), first=first)
 
     return run
 

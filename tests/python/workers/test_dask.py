@@ -270,6 +270,12 @@ def test_a_key_depends_on_what_a_kernel_is(run_cell, x, cell):
     assert_lazy(new - old, X)
 
 
+@pytest.mark.parametrize("cell", CELLS)
+def test_equal_calls_share_a_key_unless_a_kernel_cannot_be_read(run_cell, x, cell):
+    f = run_cell(CELLS[cell], 2)
+    assert (f(x).name != f(x).name) == (cell in ("large", "whole module", "globals()", "no pickle"))
+
+
 def test_a_key_follows_a_global_and_ignores_unrelated_ops(run_cell, define, x):
     f = run_cell("k = N\n@op\ndef f(x): return np.abs(x) * k", 2)
     first = f(x)
@@ -480,6 +486,19 @@ def test_a_notebooks_op_that_is_looked_up_by_name_reaches_the_workers(remote, ru
     cell = "fd.op(lambda x: x * N, name=name + 'g')\nf = op(lambda x: fd.ops[name + 'g'](x))"
     for number in (2, 3):
         assert remote(run_cell(cell, number)(x)).tolist() == (number * X).tolist()
+
+
+def test_threads_of_a_worker_share_an_op_that_is_looked_up_by_name(run_cell, run_python, x):
+    cell = "g = fd.op(abs, name=name + 'g'); g.register('numpy', lambda x: x * N)\n"
+    lazy = run_cell(cell + "f = op(lambda x: fd.ops[name + 'g'](x))", 2)(x)
+    task = next(iter(lazy.dask.layers[lazy.name].values())).func
+    source = """
+        import concurrent.futures, pickle, numpy
+        sys.setswitchinterval(1e-6)
+        run = lambda _: pickle.loads(bytes.fromhex(sys.argv[1]))(numpy.ones((1, 1))).item()
+        print(set(concurrent.futures.ThreadPoolExecutor(4).map(run, range(40))))
+    """
+    assert run_python(source, pickle.dumps(task).hex()) == "{2.0}"
 
 
 def test_a_client_can_submit_a_factorys_op(cluster, import_source):

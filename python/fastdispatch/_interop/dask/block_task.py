@@ -10,7 +10,7 @@ from ..._ops.arguments import inspected
 from ..._ops.birth import has_name
 from ..._ops.op import Op
 from ..._workers.fingerprint import Fingerprint
-from ..._workers.kernel_manifest import KernelCheck, KernelManifest
+from ..._workers.kernel_manifest import KernelCheck, KernelManifest, loading
 from ..._workers.op_copy import goes_by_value
 from .call import Call, Slot
 
@@ -51,7 +51,8 @@ class BlockTask:
             return call
         self._check._manifest.load()
         try:
-            sent: tuple[list[Op[..., Any]], Call] = pickle.loads(call)
+            with loading:
+                sent: tuple[list[Op[..., Any]], Call] = pickle.loads(call)
         except (ImportError, _core.RegistrationError) as error:
             error.add_note("Install this module or library on every worker, as the caller has it.")
             raise
