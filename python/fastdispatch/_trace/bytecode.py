@@ -1,15 +1,12 @@
 """Asking a function's code about what no method of a stand-in is told."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from functools import lru_cache
-from types import CodeType, FrameType
-from typing import Any, Literal
+from types import CodeType, FrameType, UnionType
+from typing import Any
 
 from .stack_traces import Frames, is_users
-
-_CONTAINERS = ("list", "tuple", "dict", "str", "slice")
-
-# "container" is an `isinstance` that names only those classes.
-Question = Literal["class", "container"] | None
 
 
 @lru_cache(maxsize=256)
@@ -19,32 +16,61 @@ def _instructions(code: CodeType) -> list[Any]:
     return list(dis.get_instructions(code))
 
 
-def question_of(frame: FrameType) -> Question:
-    """Say why the frame reads a ``__class__``: ``None`` unless it is the user's own code that asks.
+def classes_asked_about(frame: FrameType) -> list[object] | None:
+    """Say why a ``__class__`` is read: return the classes that the user's code compares it with.
 
-    C code must never be told that a stand-in is an array: torch would read it as one, and crash.
+    Among them, ``...`` is one that the code does not simply name. ``None`` means that the package
+    asks, or C code that the frame has called.
     """
-    while frame.f_code.co_name == "__instancecheck__" and frame.f_back:
-        frame = frame.f_back
-    return _question_at(frame.f_code, frame.f_lasti) if is_users(frame.f_code) else None
-
-
-def _question_at(code: CodeType, offset: int) -> Question:
-    *before, current = (each for each in _instructions(code) if each.offset <= offset)
-    if current.opname == "MATCH_CLASS" or current.argval == "__class__":
-        return "class"
-    start = current.positions[::2]  # a call starts in the source where its function's name does
-    if "CALL" not in current.opname or None in start:
+    if not is_users(frame.f_code):
         return None
-    loaded: list[object] = []
-    for each in reversed(before):
-        if each.argval == "isinstance" and each.positions[::2] == start:
-            *classes, subject = loaded or [None]
-            is_plain = type(subject) is str and all(name in _CONTAINERS for name in classes)
-            return "container" if classes and is_plain else "class"
-        if "LOAD" in each.opname:
-            loaded.append(each.argval)
-    return None
+    *before, current = (
+        each for each in _instructions(frame.f_code) if each.offset <= frame.f_lasti
+    )
+    if current.argval == "__class__":
+        return [object]
+    if current.opname == "MATCH_CLASS":
+        before.pop()  # the names of the pattern's attributes
+    elif not _calls_isinstance(before, current):
+        is_hook = frame.f_code.co_name == "__instancecheck__"
+        return classes_asked_about(frame.f_back) if is_hook and frame.f_back else None
+    try:
+        return _flatten(
+            _evaluate(before, ChainMap(dict(frame.f_locals), frame.f_globals, frame.f_builtins))
+        )
+    except (LookupError, AttributeError):
+        return [...]
+
+
+def _calls_isinstance(before: list[Any], call: Any) -> bool:
+    start = call.positions[::2]  # a call starts in the source where its function's name does
+    is_call = "CALL" in call.opname and None not in start
+    return is_call and any(
+        each.argval == "isinstance" and each.positions[::2] == start for each in before
+    )
+
+
+def _evaluate(instructions: list[Any], scope: Mapping[str, Any]) -> Any:
+    """Take the last expression off the list. It may have names, attributes, tuples and ``|``."""
+    while (last := instructions.pop()).opname in ("PRECALL", "EXTENDED_ARG"):
+        pass
+    if last.opname == "LOAD_ATTR":
+        return getattr(_evaluate(instructions, scope), last.argval)
+    if last.opname == "BUILD_TUPLE" or (last.opname, last.argrepr) == ("BINARY_OP", "|"):
+        count = last.arg if last.opname == "BUILD_TUPLE" else 2
+        return tuple(_evaluate(instructions, scope) for _ in range(count))
+    if not last.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")):
+        raise LookupError(last.opname)
+    if type(last.argval) is str:
+        return scope[last.argval]
+    first, second = last.argval  # one instruction may load two locals
+    instructions.append(last._replace(argval=first))
+    return scope[second]
+
+
+def _flatten(classes: Any) -> list[object]:
+    items = classes.__args__ if type(classes) is UnionType else classes
+    return [cls for item in items for cls in _flatten(item)] if type(items) is tuple else [classes]
 
 
 def _opnames(frames: Frames) -> set[str]:

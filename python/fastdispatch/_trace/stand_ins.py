@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Protocol
 from .._base.backends import stand_in_classes
 from .._base.symbolic import SymBool, SymFloat, SymInt
 from .._ops.op import Op
-from .bytecode import question_of
+from .bytecode import classes_asked_about
 from .stack_traces import is_users
 from .steps import Aspect, Value
 from .trees import map_leaves
@@ -59,10 +59,18 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """What `isinstance` asks for, once the stand-in's own class has not matched."""
-        question = question_of(sys._getframe(1)) if self._tracer.is_running else None
-        if question == "container" and issubclass(type(self._real), list | tuple | dict | str):
-            question = "class"
-        return self._read("type") if question == "class" else type(self)
+        asked = classes_asked_about(sys._getframe(1)) if self._tracer.is_running else None
+        kind = type(innermost(self))
+        # No array or number is a list, whatever its backend, so that answer needs no check.
+        if asked is None or all(_is_other_container(cls, kind) for cls in asked):
+            return type(self)
+        # C code that is told that this is a tensor reads it as one, and crashes. So does the
+        # `isinstance` of torch's old classes, such as FloatTensor.
+        is_tensor = any(base.__module__ == "torch" for base in kind.__mro__)
+        if is_tensor and any(cls is ... or type(cls).__name__ == "tensortype" for cls in asked):
+            self._tracer.failure = "TypeError from isinstance of a stand-in"
+            raise TypeError("this isinstance cannot be traced: name torch.Tensor, and read dtype")
+        return self._read("type")
 
     @property
     def ndim(self) -> int:
@@ -80,6 +88,12 @@ class Traced:
         """The backend's own."""
         self._read("dtype")
         return self._real.dtype
+
+
+def _is_other_container(cls: Any, kind: type) -> bool:
+    return any(cls is each for each in (list, tuple, dict, str, slice)) and not issubclass(
+        kind, cls
+    )
 
 
 class StandIn(Traced):

@@ -114,7 +114,15 @@ def test_c_code_never_takes_a_stand_in_for_a_tensor():
     torch = pytest.importorskip("torch")
     x = torch.ones(2)
     assert fd.trace(torch.is_tensor, x)(x) is True
-    for use in (torch.sin, lambda y: x + y, lambda y: isinstance(torch.sin(y), torch.Tensor)):
+    assert fd.trace(lambda y: isinstance(y, int | torch.nn.Parameter), x)(x) is False
+    old = [torch.FloatTensor]
+    for use in (
+        torch.sin,
+        lambda y: x + y,
+        lambda y: isinstance(torch.sin(y), torch.Tensor),
+        lambda y: isinstance(y, torch.FloatTensor),
+        lambda y: isinstance(y, (int, old[0])),
+    ):
         with pytest.raises((TypeError, RuntimeError)):
             fd.trace(use, x)
 
