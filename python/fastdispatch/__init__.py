@@ -6,7 +6,7 @@ import typing as _typing
 from importlib import import_module as _import_module
 
 # cloudpickle finds a function by name only in a module that is loaded, hence `_pickling`.
-from . import _core, _pickling  # noqa: F401
+from . import _core, _pickling, _state  # noqa: F401
 from ._base import backends as _backends
 from ._base import guard_decorator as _guard_decorator
 from ._base import origin as _origin
@@ -34,7 +34,6 @@ from ._ops.op import Op
 from ._ops.registration import Registration, fallback
 from ._ops.registry import define, ops
 from ._state import capture_state, disable, enable, local_keys
-from ._workers import inheritance as _inheritance
 
 # Imported on first use, so that importing the package stays quick.
 _LAZY = {
@@ -132,4 +131,4 @@ _tags.add_standard_tags()
 _atexit.register(_core.begin_exit)
 if hasattr(_os, "register_at_fork"):
     _os.register_at_fork(after_in_child=_core.reset_after_fork)
-_inheritance.watch_for_workers()
+_state.watch_for_workers()

@@ -1,6 +1,7 @@
 """The guards that are on: reading them, switching them for the process, and carrying them."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
@@ -10,6 +11,14 @@ from ._base.keys import Key, KeySet
 from ._base.origin import pickler_modules
 from ._base.registration_log import note_setting
 from ._ops.mode import Mode
+
+_THREAD_POOLS = (
+    "concurrent.futures.process",
+    "concurrent.futures.thread",
+    "distributed.threadpoolexecutor",
+    "joblib.externals.loky.process_executor",
+    "multiprocessing.pool",
+)
 
 
 class LocalKeys(NamedTuple):
@@ -133,3 +142,30 @@ def _switch(layer: Key | str, switch: Callable[[Key | str], None]) -> None:
     back = _core.enable if _core.key(layer) in _core.enabled_layers() else _core.disable
     switch(layer)
     note_setting(_core.key(layer), lambda: back(layer))
+
+
+def watch_for_workers() -> None:
+    """Keep a pool's worker from inheriting the guards and modes of the job that started it."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+    if getattr(sys.flags, "thread_inherit_context", False):
+        _core.watch_thread_starts(_at_thread_start)
+
+
+def _after_fork() -> None:
+    # multiprocessing runs such hooks only in its own children, which never return to the `with`.
+    # The other two are forks of it.
+    for package in ("multiprocessing", "multiprocess", "billiard"):
+        if util := sys.modules.get(f"{package}.util"):
+            util.register_after_fork(_core, lambda core: core.drop_guards())
+
+
+def _at_thread_start(context: object) -> None:
+    """C++ calls this when a thread enters its first context, if that has guards or modes."""
+    import threading
+
+    thread: Any = threading.current_thread()
+    runs = getattr(thread, "_target", None) or type(thread)
+    is_worker = getattr(runs, "__module__", None) in _THREAD_POOLS
+    if is_worker and getattr(thread, "_context", None) is context:
+        _core.drop_guards()

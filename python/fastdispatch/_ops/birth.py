@@ -15,17 +15,23 @@ from .._base.origin import Origin
 class Birth:
     """How an op was made in Python, which is enough to make it again."""
 
-    __slots__ = ("function", "module", "origin", "original", "schema", "serial", "site", "uid")
+    __slots__ = ("_uid", "function", "module", "origin", "original", "schema", "serial", "site")
 
     def __init__(self, schema: _core.Schema, origin: Origin, function: tuple[Any, ...]) -> None:
         self.schema, self.origin = schema, origin
         self.function = function  # the body and its parameters, if it has one
-        self.uid = os.urandom(16)
+        self._uid = b""
         self.module = "__main__"  # whose import made it
         self.serial = 0  # among the ops of its name from that import, or 0 if no function made it
         self.original: Any = None  # what op_copy.py says of the op that this is a copy of
         # Always empty. Each pickle gets its own, in which the op's copy is kept while it loads.
         self.site: list[Any] = []
+
+    @property
+    def uid(self) -> bytes:
+        """Tells the op from every other, in any process."""
+        self._uid = self._uid or os.urandom(16)
+        return self._uid
 
     def define(self, tag_bits: int, takes_over: bool | None) -> Any:
         """Return a new op. With ``None`` it does not take the name."""

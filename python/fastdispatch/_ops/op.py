@@ -19,7 +19,6 @@ from typing import (
 
 from .. import _core
 from .._base.keys import Key
-from .._base.lazy_attribute import LazyAttribute
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
 from .birth import Birth
@@ -28,7 +27,21 @@ from .reference import reduce_to_reference
 from .registration import Function, Registration, now_or_as_decorator
 
 if TYPE_CHECKING:
+    from functools import cached_property
     from inspect import Signature
+else:
+
+    class cached_property:  # noqa: N801
+        """That of functools, without the lock of Python 3.11, which a fork can catch held."""
+
+        def __init__(self, compute: Callable[[Any], object]) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, op: object, owner: type | None = None) -> object:
+            if op is None:
+                return self
+            return vars(op).setdefault(self._compute.__name__, self._compute(op))
+
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -96,12 +109,12 @@ class Op(_core.OpBase, Generic[P, R]):
         self.__module__ = _core.owner_of(self)
         self.__doc__ = str(_core.schema_of(self))
 
-    @LazyAttribute
+    @cached_property
     def schema(self) -> _core.Schema:
         """The op's parameters and returns."""
         return _core.schema_of(self)
 
-    @LazyAttribute
+    @cached_property
     def _shape(self) -> Shape:
         """An op from a function is given its own."""
         return Shape.of_schema(self.schema)
