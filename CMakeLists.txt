@@ -50,6 +50,8 @@ target_compile_definitions(fastdispatch
   PRIVATE FASTDISPATCH_BUILDING_LIBRARY $<$<PLATFORM_ID:Windows>:NOMINMAX _WIN32_WINNT=0x0A00>)
 # One jump fewer in each call between libraries, the look-up of the thread state included.
 target_compile_options(fastdispatch PUBLIC $<$<AND:$<PLATFORM_ID:Linux>,$<COMPILE_LANGUAGE:CXX>>:-fno-plt>)
+# GCC stops inlining once a large file has grown by 40%, which cost the schema parser a quarter.
+target_compile_options(fastdispatch PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 find_package(Threads REQUIRED)
 target_link_libraries(fastdispatch PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Threads run its code when they end, so it must never be unloaded.

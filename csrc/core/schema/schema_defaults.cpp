@@ -72,8 +72,10 @@ FASTDISPATCH_COLD std::string hint_for_misfit(Value::Kind given, const Type& typ
 }
 
 std::size_t skip_digits(std::string_view text, std::size_t index, bool is_hex) {
-  const std::string_view digits = is_hex ? "0123456789abcdefABCDEF" : "0123456789";
-  return std::min(text.find_first_not_of(digits, index), text.size());
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'f') || (c >= 'A' && c <= 'F'); };
+  while (index < text.size() && (is_digit(text[index]) || (is_hex && is_letter(text[index]))))
+    ++index;
+  return index;
 }
 
 /// The length of the number that starts `text`, after any sign and 0x, or 0.
@@ -82,8 +84,10 @@ std::size_t number_length(std::string_view text, bool is_hex) {
   std::size_t end = skip_digits(text, 0, is_hex);
   if (text.substr(end).starts_with('.')) end = skip_digits(text, end + 1, is_hex);
   if (end == 0 || text.substr(0, end) == ".") return 0;
-  const std::string_view exponent_letters = is_hex ? "pP" : "eE";
-  if (end + 1 < text.size() && exponent_letters.find(text[end]) != std::string_view::npos) {
+  const auto is_exponent = [&](char c) {
+    return is_hex ? c == 'p' || c == 'P' : c == 'e' || c == 'E';
+  };
+  if (end + 1 < text.size() && is_exponent(text[end])) {
     const std::size_t digits = text[end + 1] == '+' || text[end + 1] == '-' ? end + 2 : end + 1;
     if (const std::size_t last = skip_digits(text, digits, false); last > digits) return last;
   }
@@ -198,7 +202,7 @@ class DefaultParser {
     number.negative = in_.accept('-');
     if (!number.negative) in_.accept('+');
     const std::string_view ahead = in_.rest();
-    number.is_hex = ahead.starts_with("0x") || ahead.starts_with("0X");
+    number.is_hex = ahead.size() > 1 && ahead[0] == '0' && (ahead[1] == 'x' || ahead[1] == 'X');
     const std::string_view bare = ahead.substr(number.is_hex ? 2 : 0);
     number.digits = bare.substr(0, number_length(bare, number.is_hex));
     if (number.digits.empty()) in_.fail_expected("a default value", kValueHint);

@@ -92,9 +92,9 @@ int GuardIndex::traverse(visitproc visit, void* arg) const noexcept {
 
 std::optional<GuardIndex::Position> GuardIndex::innermost(Topic topic,
                                                           Position outside) const noexcept {
-  auto found = topics_.lower_bound({topic, outside});
-  if (found == topics_.begin() || (--found)->first != topic) return std::nullopt;
-  return found->second;
+  const auto next = topics_.lower_bound({topic, outside});
+  if (next == topics_.begin() || std::prev(next)->first != topic) return std::nullopt;
+  return std::prev(next)->second;
 }
 
 const ModeEntry* GuardIndex::mode_outside(Position position) const noexcept {
