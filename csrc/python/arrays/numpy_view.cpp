@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstddef>
 
@@ -85,19 +86,24 @@ enum Api : std::uint16_t {
   kSetBaseObject = 282
 };
 
+/// The table is in NumPy's own library, which is never unloaded.
+FASTDISPATCH_COLD FASTDISPATCH_NOINLINE void** find_numpy_api() {
+  const bool is_version_1 =
+      utf8_of(get_attribute(import_module("numpy"), "__version__").get()).starts_with("1.");
+  const Ref capsule = get_attribute(
+      import_module(is_version_1 ? "numpy.core.multiarray" : "numpy._core.multiarray"),
+      "_ARRAY_API");
+  auto* const entries = static_cast<void**>(PyCapsule_GetPointer(capsule.get(), nullptr));
+  if (entries == nullptr) throw_python_error();
+  return entries;
+}
+
 template <class Pointer>
 Pointer numpy_api(Api place) {
-  static constinit Kept table;
-  PyObject* const capsule = table.get([] {
-    const bool is_version_1 =
-        utf8_of(get_attribute(import_module("numpy"), "__version__").get()).starts_with("1.");
-    return get_attribute(
-        import_module(is_version_1 ? "numpy.core.multiarray" : "numpy._core.multiarray"),
-        "_ARRAY_API");
-  });
-  auto* const entries = static_cast<void**>(PyCapsule_GetPointer(capsule, nullptr));
-  if (entries == nullptr) throw_python_error();
-  return reinterpret_cast<Pointer>(entries[place]);
+  static constinit std::atomic<void**> table{nullptr};
+  if (table.load(std::memory_order_acquire) == nullptr) [[unlikely]]
+    table = find_numpy_api();
+  return reinterpret_cast<Pointer>(table.load(std::memory_order_relaxed)[place]);
 }
 
 Ref descriptor_of(DLDataType dtype) {
@@ -111,16 +117,12 @@ Ref descriptor_of(DLDataType dtype) {
               get_attribute(import_module("ml_dtypes"), dtype_name(dtype).c_str()).get());
 }
 
-}  // namespace
-
-const char* view_numpy_array(PyObject* object, detail::ArrayView& view) {
-  const Array& array = *reinterpret_cast<const Array*>(object);
-  const auto number = static_cast<std::size_t>(array.descriptor->type_number);
-  const DLDataType dtype =
-      number < kDtypes.size() ? kDtypes[number] : ml_dtype_of(*array.descriptor);
+FASTDISPATCH_INLINE const char* fill_view(const Array& array, const DLDataType& dtype,
+                                          detail::ArrayView& view) {
   if (dtype.bits == 0) return "DLPack lacks its dtype";
   if (array.descriptor->byte_order == kForeignOrder) return "it has a foreign byte order";
   const int shift = std::countr_zero(dtype.bits / 8U);
+  view.dl.dtype = dtype;
   view.set_ndim(array.ndim);
   for (int i = 0; i < array.ndim; ++i) {
     const Py_ssize_t stride = array.strides[i];
@@ -131,10 +133,26 @@ const char* view_numpy_array(PyObject* object, detail::ArrayView& view) {
   }
   view.dl.data = array.data;
   view.dl.device = {kDLCPU, 0};
-  view.dl.dtype = dtype;
   view.dl.byte_offset = 0;
   view.read_only = (array.flags & (kWriteable | kWarnOnWrite)) != kWriteable;
   return nullptr;
+}
+
+/// Kept apart, so that the common case calls nothing and saves no registers.
+FASTDISPATCH_NOINLINE const char* view_rare_array(const Array& array, detail::ArrayView& view) {
+  const auto number = static_cast<std::size_t>(array.descriptor->type_number);
+  return fill_view(
+      array, number < kDtypes.size() ? kDtypes[number] : ml_dtype_of(*array.descriptor), view);
+}
+
+}  // namespace
+
+const char* view_numpy_array(PyObject* object, detail::ArrayView& view) {
+  const Array& array = *reinterpret_cast<const Array*>(object);
+  const auto number = static_cast<std::size_t>(array.descriptor->type_number);
+  if (number >= kDtypes.size() || array.ndim > detail::ArrayView::kInlineDims) [[unlikely]]
+    return view_rare_array(array, view);
+  return fill_view(array, kDtypes[number], view);
 }
 
 Ref make_numpy_array(const detail::ArrayView& view, Ref owner) {

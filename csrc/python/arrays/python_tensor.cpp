@@ -1,6 +1,5 @@
 #include "python/arrays/python_tensor.h"
 
-#include <array>
 #include <new>
 #include <thread>
 
@@ -27,32 +26,6 @@ class SpinLock {
   std::atomic<bool>& is_locked_;
 };
 
-/// The memory of tensors that have gone, so that a call allocates nothing.
-class Pool {
- public:
-  constexpr Pool() noexcept = default;
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
-  ~Pool() {
-    while (size_ != 0) ::operator delete(blocks_[--size_]);
-    capacity_ = 0;
-  }
-
-  void* take() { return size_ != 0 ? blocks_[--size_] : ::operator new(sizeof(PythonTensor)); }
-
-  void give(void* block) noexcept {
-    if (size_ == capacity_) return ::operator delete(block);
-    blocks_[size_++] = block;
-  }
-
- private:
-  std::array<void*, 64> blocks_{};
-  std::size_t size_ = 0;
-  std::size_t capacity_ = blocks_.size();
-};
-
-constinit FASTDISPATCH_GUARDED_BY_GIL Pool pool;
-
 }  // namespace
 
 std::string PythonTensor::type_name() const {
@@ -61,17 +34,7 @@ std::string PythonTensor::type_name() const {
   return type_name_of(object());
 }
 
-void PythonTensor::begin_as_argument() const {
-  role_.store(Role::Argument, std::memory_order_relaxed);
-  // No other thread has the tensor yet, so viewing it now needs no lock.
-  if (!is_ndarray_ || view_numpy_array(object(), view_) != nullptr) return;
-  clear_pointer_if_empty(view_.dl);
-  has_view.store(true, std::memory_order_relaxed);
-}
-
-void PythonTensor::end_as_argument() const noexcept {
-  if (use_count() == 1 && !is_written_.load(std::memory_order_relaxed)) [[likely]]
-    return destroy_with_gil();
+void PythonTensor::outlive_call() const noexcept {
   role_.store(Role::Other, std::memory_order_relaxed);
   settle();
   release();
@@ -103,23 +66,28 @@ void PythonTensor::on_write() const {
 }
 
 void PythonTensor::make_view() const {
-  if (!is_ndarray_ || !make_numpy_view()) {
-    const WithGil gil;
-    if (is_viewed()) return;
-#if !defined(Py_GIL_DISABLED)
-    if (!had_view_.load(std::memory_order_relaxed) &&
-        (keeper_ = view_plain_torch_tensor(object(), view_).release()) != nullptr) [[likely]] {
-      reports_writes_to.store(this, std::memory_order_relaxed);
-      has_view.store(true, std::memory_order_release);
-    }
+  if (is_ndarray_ || !holds_gil() || !make_plain_torch_view()) [[unlikely]]
+    make_any_view();
+  if (!is_argument()) [[unlikely]]
+    watch(*this);
+}
+
+/// It fills the view in place, which is safe only for the first one, and only under a GIL.
+FASTDISPATCH_INLINE bool PythonTensor::make_plain_torch_view() const {
+#if defined(Py_GIL_DISABLED)
+  return false;
+#else
+  if (had_view_.load(std::memory_order_relaxed)) return false;
+  keeper_ = view_plain_torch_tensor(object(), view_).release();
+  if (keeper_ == nullptr) return false;
+  reports_writes_to.store(this, std::memory_order_relaxed);
+  has_view.store(true, std::memory_order_release);
+  return true;
 #endif
-    if (!is_viewed()) make_any_view();
-  }
-  if (!is_argument()) watch(*this);
 }
 
 /// It needs no GIL, so a kernel that holds that may wait for threads which read ndarrays.
-FASTDISPATCH_NOINLINE bool PythonTensor::make_numpy_view() const {
+bool PythonTensor::make_numpy_view() const {
   detail::ArrayView made;
   if (view_numpy_array(object(), made) != nullptr) return false;
   clear_pointer_if_empty(made.dl);
@@ -129,6 +97,9 @@ FASTDISPATCH_NOINLINE bool PythonTensor::make_numpy_view() const {
 }
 
 FASTDISPATCH_NOINLINE void PythonTensor::make_any_view() const {
+  if (is_ndarray_ && make_numpy_view()) return;
+  const WithGil gil;
+  if (is_viewed()) return;
   // Python code may run and let another thread in, so the view is made aside.
   const PythonScope scope;
   detail::ArrayView made;
@@ -165,17 +136,6 @@ void PythonTensor::publish(const detail::ArrayView& made, PyObject*& keeper) con
   has_view.store(true, std::memory_order_release);
 }
 
-FASTDISPATCH_INLINE void PythonTensor::destroy_with_gil() const noexcept {
-  if (keeper_ != nullptr) {
-    if (former_keeper_ != nullptr) decref_in_call(former_keeper_);
-    decref_in_call(keeper_);
-  }
-  decref_in_call(object());
-  void* const block = const_cast<PythonTensor*>(this);
-  this->~PythonTensor();
-  pool.give(block);
-}
-
 void PythonTensor::destroy() const noexcept {
   if (holds_gil()) [[likely]]
     return destroy_with_gil();
@@ -185,10 +145,6 @@ void PythonTensor::destroy() const noexcept {
   void* const block = const_cast<PythonTensor*>(this);
   this->~PythonTensor();
   ::operator delete(block);
-}
-
-Tensor make_tensor(PyObject* object, Word keys, Traits traits) {
-  return detail::Access::make<Tensor>(new (pool.take()) PythonTensor(object, keys, traits));
 }
 
 }  // namespace fastdispatch::python

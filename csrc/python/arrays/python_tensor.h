@@ -1,12 +1,18 @@
 // A Python object as an fd::Tensor.
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <new>
 #include <string>
 
 #include "fastdispatch/value.h"
 #include "python/arrays/class_traits.h"
+#include "python/arrays/foreign_view.h"
+#include "python/arrays/numpy_view.h"
+#include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
 
@@ -54,8 +60,10 @@ class PythonTensor final : public detail::TensorImpl {
   void make_view() const override;
   void make_any_view() const;
   bool make_numpy_view() const;
+  bool make_plain_torch_view() const;
   void publish(const detail::ArrayView& made, PyObject*& keeper) const;
   void on_write() const override;
+  void outlive_call() const noexcept;
   void destroy() const noexcept override;
   void destroy_with_gil() const noexcept;
 
@@ -70,9 +78,62 @@ class PythonTensor final : public detail::TensorImpl {
   const bool is_ndarray_;
 };
 
+/// The memory of tensors that have gone, so that a call allocates nothing.
+class TensorPool {
+ public:
+  constexpr TensorPool() noexcept = default;
+  TensorPool(const TensorPool&) = delete;
+  TensorPool& operator=(const TensorPool&) = delete;
+  ~TensorPool() {
+    while (size_ != 0) ::operator delete(blocks_[--size_]);
+    capacity_ = 0;
+  }
+
+  void* take() { return size_ != 0 ? blocks_[--size_] : ::operator new(sizeof(PythonTensor)); }
+
+  void give(void* block) noexcept {
+    if (size_ == capacity_) return ::operator delete(block);
+    blocks_[size_++] = block;
+  }
+
+ private:
+  std::array<void*, 64> blocks_{};
+  std::size_t size_ = 0;
+  std::size_t capacity_ = blocks_.size();
+};
+
+inline constinit FASTDISPATCH_GUARDED_BY_GIL TensorPool tensor_pool;
+
+FASTDISPATCH_INLINE void PythonTensor::begin_as_argument() const {
+  role_.store(Role::Argument, std::memory_order_relaxed);
+  // No other thread has the tensor yet, so viewing it now needs no lock.
+  if (!is_ndarray_ || view_numpy_array(object(), view_) != nullptr) return;
+  clear_pointer_if_empty(view_.dl);
+  has_view.store(true, std::memory_order_relaxed);
+}
+
+FASTDISPATCH_INLINE void PythonTensor::end_as_argument() const noexcept {
+  if (use_count() != 1 || is_written_.load(std::memory_order_relaxed)) [[unlikely]]
+    return outlive_call();
+  destroy_with_gil();
+}
+
+FASTDISPATCH_INLINE void PythonTensor::destroy_with_gil() const noexcept {
+  if (keeper_ != nullptr) {
+    if (former_keeper_ != nullptr) decref_in_call(former_keeper_);
+    decref_in_call(keeper_);
+  }
+  decref_in_call(object());
+  void* const block = const_cast<PythonTensor*>(this);
+  this->~PythonTensor();
+  tensor_pool.give(block);
+}
+
 /// Takes any object, with its keys and its class's traits. Its memory is looked for only when C++
 /// asks.
-Tensor make_tensor(PyObject* object, Word keys, Traits traits);
+FASTDISPATCH_INLINE Tensor make_tensor(PyObject* object, Word keys, Traits traits) {
+  return detail::Access::make<Tensor>(new (tensor_pool.take()) PythonTensor(object, keys, traits));
+}
 
 /// Null for a tensor that C++ made.
 inline const PythonTensor* from_python(const Tensor& tensor) noexcept {
