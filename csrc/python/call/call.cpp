@@ -80,11 +80,11 @@ FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, Op
     out = run_step(each, call, chain.backend(), state);
     return !has_declined(out);
   };
-  if (detail::run_chain(state, chain, step, takes)) return out;
-  // A function may return NotImplemented to its caller, as __add__ does.
-  if (op.parameters->is_unchecked && chain.table().default_step->body != nullptr)
-    return Py_NewRef(Py_NotImplemented);
-  throw_no_kernel(call, chain);
+  if (!detail::run_chain(state, chain, step, takes)) throw_no_kernel(call, chain);
+  if (!op.parameters->is_unchecked || out != refusal()) return out;
+  Py_DECREF(out);
+  if (handled_call(op, state)) current_call_stack(state)->handled.has_refused = true;
+  return Py_NewRef(Py_NotImplemented);
 }
 
 FASTDISPATCH_NOINLINE PyObject* run_all(OpObject& op, const Entrance* via, ThreadState& state,
@@ -126,6 +126,7 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, const Entrance* via, const 
   }
   if (!has_declined(out)) [[likely]]
     return out;
+  if (step->body != nullptr && op.parameters->is_unchecked) return Py_NewRef(Py_NotImplemented);
   sync_after_decline();
   return go_on(step->next, Chain(pin.table(), ready.keys));
 }
@@ -258,6 +259,11 @@ Ref body_for_misfits(const OpObject& op) {
   return {};
 }
 
+PyObject* refusal() {
+  static constinit Kept kept;
+  return kept.get([] { return call(as_object(&PyBaseObject_Type)); });
+}
+
 PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given) {
   return dispatch_bound(op, nullptr, bound, given);
 }
@@ -269,11 +275,16 @@ PyObject* run_step(const Step& step, const BoundCall& call, Word backend, Thread
   if (step.kernel->is_python) {
     const HandledScope handled(scope.stack(),
                                keeps_form ? HandledCall{call.op.impl, call.form} : HandledCall());
-    return run_python_step(step, call);
+    PyObject* const out = run_python_step(step, call);
+    if (out != Py_NotImplemented || !call.op.parameters->is_unchecked) return out;
+    const bool is_result =
+        step.body != nullptr || (keeps_form && scope.stack()->handled.has_refused);
+    return is_result && has_declined(out) ? Py_NewRef(refusal()) : out;
   }
   KeptResult kept;
-  const HandledScope handled(
-      scope.stack(), keeps_form ? HandledCall{call.op.impl, call.form, &kept} : HandledCall());
+  const HandledScope handled(scope.stack(), keeps_form
+                                                ? HandledCall{call.op.impl, call.form, false, &kept}
+                                                : HandledCall());
   return run_cpp_step(call.op, step, call.arguments, backend, &kept).release();
 }
 

@@ -30,12 +30,17 @@ std::optional<HandledCall> handled_call(const OpObject& op, const ThreadState& s
 /// The body that takes the op's calls which do not bind, or null if they are errors.
 Ref body_for_misfits(const OpObject& op);
 
+/// With dispatch_on, a body may return NotImplemented to its caller, as __add__ does. This stands
+/// for that result on its way out, so that no handler which hands it back seems to decline.
+PyObject* refusal();
+
 // These two return null if a kernel raised.
 
 /// Runs the chain for arguments that are already bound.
 PyObject* call_bound(OpObject& op, const BoundArguments& bound, const Given& given);
 
-/// Runs one step, in either language, in a PythonScope. Returns NotImplemented if it declines.
+/// Runs one step, in either language, in a PythonScope. Returns NotImplemented if it declines, and
+/// refusal() if NotImplemented is the call's result.
 PyObject* run_step(const detail::Step& step, const BoundCall& call, Word backend,
                    ThreadState& state);
 

@@ -33,7 +33,7 @@ PyObject* run_modes(const BoundCall& call) {
       std::vector<ModeRange>& ranges;
     } back_on{stack.modes_off};
     PyObject* const out = call_handler(mode->mode, interned<"dispatch">(), call);
-    if (!has_declined(out)) return out;
+    if (stack.handled.has_refused || !has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);
 }
@@ -66,9 +66,10 @@ std::vector<Ref> wrapper_classes(const BoundCall& call) {
 }
 
 PyObject* run_wrappers(const BoundCall& call) {
+  const CallStack& stack = *current_call_stack(detail::thread_state());
   for (const Ref& cls : wrapper_classes(call)) {
     PyObject* const out = call_handler(cls.get(), interned<"__fastdispatch__">(), call);
-    if (!has_declined(out)) return out;
+    if (stack.handled.has_refused || !has_declined(out)) return out;
   }
   return Py_NewRef(Py_NotImplemented);
 }

@@ -101,7 +101,7 @@ bool run_from_cpp(const Op& handle, Stack& stack, const detail::Step& step, Word
   for (std::size_t i = 0; op.parameters->writes && i < stack.size(); ++i) {
     if (op.impl->schema.arguments[i].is_write) check_unchanged(stack[i], arguments.data()[i]);
   }
-  if (out.get() == Py_NotImplemented) return false;
+  if (out.get() == Py_NotImplemented || out.get() == refusal()) return false;
   replace_with_results(op, *step.kernel, out.get(), stack, handled.result);
   return true;
 }

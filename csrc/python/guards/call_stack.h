@@ -42,6 +42,7 @@ struct KeptResult;
 struct HandledCall {
   const detail::OpHeader* op = nullptr;
   std::optional<Form> form = {};  // there is none if C++ made the call
+  bool has_refused = false;       // its body has returned NotImplemented as its result
   KeptResult* result = nullptr;   // null unless the handler is in C++
 };
 

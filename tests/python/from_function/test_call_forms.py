@@ -185,17 +185,21 @@ def test_a_call_that_does_not_bind_reaches_only_an_unchecked_body(make):
         unchecked(X, mode=1)
 
 
-def test_an_unchecked_body_may_return_not_implemented(namespace):
+def test_an_unchecked_body_may_return_not_implemented(namespace, handlers):
+    calls = []
+
     class Number:
         @fd.op(name=f"{namespace}::equals", dispatch_on="other")
         def __eq__(self, other):
-            return NotImplemented
+            return calls.append(other) or NotImplemented
 
         __hash__ = None
 
     assert (Number() == 1) is False
-    with Passing(), fd.profile():
-        assert (Number() == 1) is False
+    for handler in handlers[:-1]:  # C++ has no such result
+        with Passing(), handler():
+            assert (Number() == 1) is False
+    assert len(calls) == len(handlers)
 
 
 class Pair(NamedTuple):
