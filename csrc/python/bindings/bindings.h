@@ -23,7 +23,7 @@ void bind_replay(py::module_& module);
 void bind_schema(py::module_& module);
 
 /// The __exit__ of a guard or a mode.
-PyObject* leave_owner(PyObject* self, PyObject* const*, Py_ssize_t) noexcept;
+PyObject* leave_owner(PyObject* self, PyObject* const* error, Py_ssize_t count) noexcept;
 
 /// Takes what current_form gave. The result borrows from it.
 Form form_from_python(const OpObject& op, PyObject* form);

@@ -31,9 +31,16 @@ PyObject* leave_scope(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
   });
 }
 
-void leave_state(PyObject* self, std::span<PyObject* const> modes) {
-  for (PyObject* mode : modes) leave(mode);
-  leave(self);
+using Leave = void (*)(PyObject*);
+
+/// Takes the arguments of an __exit__.
+Leave way_to_leave(PyObject* const* error, Py_ssize_t count) noexcept {
+  return count != 0 && error[0] == PyExc_GeneratorExit ? leave_on_close : leave;
+}
+
+void leave_state(PyObject* self, std::span<PyObject* const> modes, Leave leave_one = leave) {
+  for (PyObject* mode : modes) leave_one(mode);
+  leave_one(self);
 }
 
 Ref modes_of(PyObject* state) {
@@ -63,18 +70,18 @@ PyObject* enter_state(PyObject* self, PyObject*) noexcept {
   });
 }
 
-PyObject* exit_state(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+PyObject* exit_state(PyObject* self, PyObject* const* error, Py_ssize_t count) noexcept {
   return entry_point([&] {
-    leave_state(self, items_of(modes_of(self).get()));
+    leave_state(self, items_of(modes_of(self).get()), way_to_leave(error, count));
     return none();
   });
 }
 
 }  // namespace
 
-PyObject* leave_owner(PyObject* self, PyObject* const*, Py_ssize_t) noexcept {
+PyObject* leave_owner(PyObject* self, PyObject* const* error, Py_ssize_t count) noexcept {
   return entry_point([&] {
-    leave(self);
+    way_to_leave(error, count)(self);
     return none();
   });
 }

@@ -229,6 +229,21 @@ void leave(PyObject* owner) {
   turn_off_again(state, revived);
 }
 
+void leave_on_close(PyObject* owner) {
+  const Ref entries = current_entries();
+  const Ref origin = inherited_context();
+  leave(owner);
+  if (!origin) return;
+  if (PyContext_Enter(origin.get()) != 0) return PyErr_Clear();  // it is running, and so not ours
+  const struct Back {
+    ~Back() { PyContext_Exit(context); }
+    PyObject* context;
+  } back{origin.get()};
+  const Entry* const theirs = find_entry(read_cell().entries, owner);
+  const Entry* const ours = find_entry(entries.get(), owner);
+  if (theirs == ours) leave(owner);
+}
+
 Effect guards_since(PyObject* owner) {
   const Ref entries = linked_down_to(owner);
   Effect sum;

@@ -33,6 +33,10 @@ void enter(PyObject* owner, const Effect& effect);
 /// Removes the innermost entry of `owner`, wherever it is.
 void leave(PyObject* owner);
 
+/// The same for a generator that is being closed. An event loop closes one in a copy of the context
+/// that it ran in, so an entry which was inherited from there is removed there too.
+void leave_on_close(PyObject* owner);
+
 /// One guard that does what all those inside that entry do. Modes are left out.
 Effect guards_since(PyObject* owner);
 

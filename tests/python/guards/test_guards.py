@@ -242,6 +242,26 @@ def test_the_event_loop_closes_a_decorated_async_generator_once_and_under_its_gu
     assert (seen, errors) == ([True] * 10, [])
 
 
+def test_guards_end_in_the_caller_when_the_loop_closes_an_abandoned_generator(is_on, layers):
+    class Answering(fd.Mode):
+        def dispatch(self, op, args, kwargs):
+            return True
+
+    async def steps():
+        with fd.capture_state(), fd.include(layers.first), Answering():
+            yield
+
+    async def main():
+        async for _ in steps():
+            break
+        with fd.include(layers.low):
+            for _ in range(3):
+                await asyncio.sleep(0)
+            return is_on(), list(fd.local_keys().included)
+
+    assert asyncio.run(main()) == (False, [layers.low])
+
+
 def test_a_guard_that_the_collector_leaves_stays_left(is_on, layers):
     def abandoned():
         _cycle = yield
