@@ -1,6 +1,7 @@
 #include "core/schema/schema_scanner.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <utility>
 #include <vector>
@@ -39,9 +40,14 @@ bool is_wide_letter(char32_t c) {
 }
 // clang-format on
 
-bool is_ascii_name_byte(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
-}
+// Names are most of a schema, and a table settles each byte in one step.
+constexpr auto kIsAsciiNameByte = [] {
+  std::array<bool, 256> table{};
+  for (char c = '0'; c <= 'z'; ++c)
+    table[static_cast<unsigned char>(c)] =
+        is_digit(c) || (c >= 'A' && c <= 'Z') || c == '_' || c >= 'a';
+  return table;
+}();
 
 /// Up to `limit` characters of `text`, each safe to put in a message.
 std::vector<std::string_view> printable_characters(std::string_view text, std::size_t limit) {
@@ -149,12 +155,9 @@ std::string_view SchemaScanner::peek_name() const {
   if (is_digit(peek())) return {};
   const std::string_view ahead = rest();
   std::size_t size = 0;
-  while (size < ahead.size()) {
-    if (is_ascii_name_byte(ahead[size])) {
-      ++size;
-      continue;
-    }
-    if (static_cast<unsigned char>(ahead[size]) < 0x80) break;
+  while (true) {
+    while (size < ahead.size() && kIsAsciiNameByte[static_cast<unsigned char>(ahead[size])]) ++size;
+    if (size == ahead.size() || static_cast<unsigned char>(ahead[size]) < 0x80) break;
     const CodePoint c = decode_utf8(ahead.substr(size));
     if (!is_wide_letter(c.value)) break;
     size += c.size;
