@@ -250,7 +250,7 @@ def test_an_interrupt_at_any_moment_leaves_nothing_on(run_python):
             try:
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 6e-4))
                 for _ in range(1000):
-                    graph(Thing()) if attempt % 3 == 0 else fd.trace(fn, Thing())
+                    graph(Thing()) if attempt % 3 == 0 else fd.trace(graph, Thing())
                 signal.pause()
             except KeyboardInterrupt:
                 pass
