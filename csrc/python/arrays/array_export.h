@@ -10,7 +10,7 @@ namespace fastdispatch::python {
 Ref export_array(const Tensor& tensor, Word backend);
 
 /// The same for a tensor that C++ goes on using, such as an argument of a Python kernel.
-Ref export_shared_array(const Tensor& tensor, Word backend);
+Ref export_shared_array(const Tensor& given, Word backend);
 
 /// Throws BufferError if Python code has reshaped or moved an array in `exported`, which was made
 /// from `value`. C++'s own tensor cannot follow such a change.

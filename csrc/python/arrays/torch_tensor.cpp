@@ -113,9 +113,14 @@ PyObject* plain_torch_storage(PyObject* tensor, const DLTensor& view) noexcept {
 }
 
 Ref hold_torch_storage(PyObject* tensor, const DLTensor& view) {
+  const auto plain_storage = [&] {
+    return is_plain_torch_tensor(tensor) ? plain_torch_storage(tensor, view) : nullptr;
+  };
+#if !defined(Py_GIL_DISABLED)
+  if (PyObject* const known = plain_storage()) return Ref::share(known);
+#endif
   Ref storage = call_method(tensor, interned<"untyped_storage">());
-  if (is_plain_torch_tensor(tensor) && plain_torch_storage(tensor, view) == storage.get())
-    return storage;
+  if (plain_storage() == storage.get()) return storage;
   const auto [start, end] = addresses_of(view);
   const Ref holds =
       call_rule("holds", storage.get(), Ref::checked(PyLong_FromUnsignedLongLong(start)).get(),

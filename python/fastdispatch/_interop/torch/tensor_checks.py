@@ -112,6 +112,8 @@ def find_layout() -> tuple[int, ...] | Literal[False] | None:
     if sys.maxsize < 2**32:
         return None
     try:
+        if torch._C._are_functorch_transforms_active():
+            return False  # they forbid one of the experiments
         with _no_functions(), _no_dispatch(), _no_transforms(), _inference(False):
             # Under a tracer, even a new tensor is not plain.
             if refusal(torch.empty(1, device="cpu")):
