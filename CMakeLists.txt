@@ -31,6 +31,8 @@ function(add_source_folders target parent)
   file(GLOB sources CONFIGURE_DEPENDS ${parent}/*/*.cpp)
   target_sources(${target} PRIVATE ${sources})
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${FASTDISPATCH_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC stops inlining once a large file has grown by 40%, which costs the schema parser a quarter.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME name)
@@ -50,8 +52,6 @@ target_compile_definitions(fastdispatch
   PRIVATE FASTDISPATCH_BUILDING_LIBRARY $<$<PLATFORM_ID:Windows>:NOMINMAX _WIN32_WINNT=0x0A00>)
 # One jump fewer in each call between libraries, the look-up of the thread state included.
 target_compile_options(fastdispatch PUBLIC $<$<AND:$<PLATFORM_ID:Linux>,$<COMPILE_LANGUAGE:CXX>>:-fno-plt>)
-# GCC stops inlining once a large file has grown by 40%, which cost the schema parser a quarter.
-target_compile_options(fastdispatch PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 find_package(Threads REQUIRED)
 target_link_libraries(fastdispatch PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Threads run its code when they end, so it must never be unloaded.

@@ -74,14 +74,14 @@ template <bool kConverts>
 bool BoundArguments::fill(const Given& given) {
   if (!place(given)) return false;
   PyObject** slot = data();
+  const auto index = [&] { return static_cast<std::size_t>(slot - data()); };
   for (const Parameter& parameter : op_.parameters->list) {
-    const auto index = static_cast<std::size_t>(slot - data());
     if (*slot == nullptr) {
       *slot = parameter.default_value.get();
-      if (*slot == nullptr) return fail(Misfit::Missing, index);
+      if (*slot == nullptr) return fail(Misfit::Missing, index());
       if (parameter.default_has_keys) [[unlikely]]
         keys_ = detail::merge(keys_, keys_of(*slot));
-    } else if (kConverts && !parameter.takes_as_is(*slot, keys_) && !convert_at(index)) {
+    } else if (kConverts && !parameter.takes_as_is(*slot, keys_) && !convert_at(index())) {
       return false;
     }
     ++slot;

@@ -2,7 +2,7 @@
 #include "core/base/text.h"
 #include "python/bindings/bindings.h"
 #include "python/guards/guard_list.h"
-#include "python/runtime/definitions.h"
+#include "python/runtime/context_manager.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -103,10 +103,12 @@ PyObject* repr_guard(PyObject* self) noexcept {
 
 void add_guards(PyObject* module) {
   guard_type = add_type<GuardObject>(module, "fastdispatch._core.Guard", kFinalType,
-                                     {with_methods(enter_guard, leave_owner),
+                                     {with_methods<enter_guard, leave_owner>(),
                                       slot(Py_tp_call, decorate), slot(Py_tp_repr, repr_guard)});
   resumable_type = add_holder_type<Resumable, &Resumable::guard, &Resumable::suspended>(
-      module, "fastdispatch._core.Resumable", {with_methods(enter_resumable, leave_resumable)});
+      module, "fastdispatch._core.Resumable", {with_methods<enter_resumable, leave_resumable>()});
+  insure_exit(module, guard_type);
+  insure_exit(module, resumable_type);
   add_function(module, method("resumable", resumable, METH_O));
   add_function(
       module,

@@ -110,8 +110,6 @@ void bind_state(py::module_& module) {
     const std::vector<Ref> modes = active_modes();
     return to_pybind(build_tuple(modes.size(), [&](std::size_t i) { return modes[i]; }));
   });
-  module.def("mark", [](py::handle owner) { enter(owner.ptr(), {}); });
-  module.def("leave", [](py::handle owner) { leave(owner.ptr()); });
 }
 
 }  // namespace

@@ -1,11 +1,7 @@
 // The bases of the package's context managers.
-//
-// Ctrl-C can arrive between any two lines of a Python __enter__ or __exit__, and would leave a mode
-// or a kernel on for good. Python checks for signals only while it runs Python code, so these are
-// in C.
 #include "python/bindings/bindings.h"
 #include "python/guards/guard_list.h"
-#include "python/runtime/definitions.h"
+#include "python/runtime/context_manager.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -87,13 +83,13 @@ PyObject* leave_owner(PyObject* self, PyObject* const* error, Py_ssize_t count) 
 }
 
 void add_scopes(PyObject* module) {
-  const auto add = [&](const char* name, auto on_enter, auto on_exit) {
-    add_type<PyObject>(module, name, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-                       {with_methods(on_enter, on_exit)});
+  const auto add = [&](const char* name, PyType_Slot methods) {
+    insure_exit(module, add_type<PyObject>(module, name, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                                           {methods}));
   };
-  add("fastdispatch._core.ModeBase", enter_mode, leave_owner);
-  add("fastdispatch._core.StateBase", enter_state, exit_state);
-  add("fastdispatch._core.ScopeBase", enter_scope, leave_scope);
+  add("fastdispatch._core.ModeBase", with_methods<enter_mode, leave_owner>());
+  add("fastdispatch._core.StateBase", with_methods<enter_state, exit_state>());
+  add("fastdispatch._core.ScopeBase", with_methods<enter_scope, leave_scope>());
 }
 
 }  // namespace fastdispatch::python

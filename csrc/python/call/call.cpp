@@ -81,7 +81,7 @@ FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, Op
     return !has_declined(out);
   };
   if (!detail::run_chain(state, chain, step, takes)) throw_no_kernel(call, chain);
-  if (!op.parameters->is_unchecked || out != refusal()) return out;
+  if (!op.parameters->is_unchecked || out == nullptr || out != refusal()) return out;
   Py_DECREF(out);
   if (handled_call(op, state)) current_call_stack(state)->handled.has_refused = true;
   return Py_NewRef(Py_NotImplemented);
@@ -162,7 +162,7 @@ FASTDISPATCH_NOINLINE FASTDISPATCH_COLD PyObject* call_misfit(OpObject& op,
 template <class Self>
 FASTDISPATCH_NOINLINE PyObject* bind_and_call(PyObject* self, PyObject* const* values,
                                               std::size_t count, PyObject* keywords) noexcept {
-  return entry_point([&] {
+  return entry_point([&]() FASTDISPATCH_INLINE_LAMBDA {
     const auto [op, via] = target_of<Self>(self);
     const Given given{values, count, keywords};
     BoundArguments bound(op);

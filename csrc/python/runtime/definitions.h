@@ -33,12 +33,6 @@ Definition* table_of(std::initializer_list<Definition> definitions) {
   return table;
 }
 
-/// The methods of a context manager.
-inline PyType_Slot with_methods(auto on_enter, auto on_exit) {
-  return {Py_tp_methods, table_of({method("__enter__", on_enter, METH_NOARGS),
-                                   method("__exit__", on_exit, METH_FASTCALL)})};
-}
-
 inline void add_function(PyObject* module, const PyMethodDef& function) {
   check_status(PyModule_AddFunctions(module, table_of({function})));
 }
@@ -73,6 +67,7 @@ struct Holder {
   static void deallocate(PyObject* self) noexcept {
     PyObject_GC_UnTrack(self);
     Py_TRASHCAN_BEGIN(self, deallocate);  // one may hold another, to any depth
+    if constexpr (requires { &Struct::on_release; }) reinterpret_cast<Struct*>(self)->on_release();
     (Ref::steal(as_object(reinterpret_cast<Struct*>(self)->*kHeld)), ...);
     free_object(self);
     Py_TRASHCAN_END;
@@ -80,7 +75,7 @@ struct Holder {
 };
 
 /// A type whose members `kHeld` are strong references or null. It is callable if it has a member
-/// `vectorcall`.
+/// `vectorcall`. A method `on_release` runs when an object goes.
 template <class Struct, auto... kHeld>
 PyTypeObject* add_holder_type(PyObject* module, const char* name,
                               std::vector<PyType_Slot> slots = {}) {

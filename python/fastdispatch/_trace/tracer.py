@@ -4,7 +4,6 @@ import gc
 import operator
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum
 from threading import get_ident
 from types import FrameType
@@ -70,13 +69,8 @@ class Tracer(Mode):
                 self.containers.note_edits()
             finally:
                 self._end()
-        except BaseException:
+        finally:
             self._end()  # once more, since a KeyboardInterrupt may have cut the first one short
-            # Python 3.14 can raise one just after `__enter__`, and then never calls `__exit__`.
-            for entered in (self, self._start):
-                with suppress(RuntimeError):
-                    entered.__exit__(None, None, None)
-            raise
         self._refuse_caught_errors()
         if hides_stand_in(output, self):
             raise TypeError(

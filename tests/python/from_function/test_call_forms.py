@@ -229,3 +229,17 @@ def test_the_bodys_own_result_comes_back_through_a_cpp_layer(
     for handler in handlers:
         with handler(), fd.include("tests.cpp"):
             assert op(0) is result
+
+
+def test_a_first_call_with_extra_keywords_may_raise(run_python):
+    source = """
+        @fd.op(name="a::f", dispatch_on="x")
+        def f(x, **options):
+            raise ValueError("its own error")
+
+        try:
+            f(1, size=2)
+        except ValueError as error:
+            print(error)
+    """
+    assert run_python(source) == "its own error"
