@@ -32,47 +32,41 @@ class LocalKeys(NamedTuple):
 class State(_core.StateBase):
     """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
-    __slots__ = ("_barred", "_has_enabled", "_included", "_modes")
+    __slots__ = ("_excluded", "_has_enabled", "_included", "_modes")
 
     def __init__(
-        self, included: KeySet, barred: KeySet, modes: tuple[Mode, ...], has_enabled: bool = True
+        self, included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], has_enabled: bool = True
     ) -> None:
         self._modes = modes  # innermost first
         self._included = included
-        self._barred = barred
+        self._excluded = excluded
         self._has_enabled = has_enabled  # among `_included`, which older pickles do not say
 
     def __repr__(self) -> str:
-        return f"<state: included {self._included}, excluded {self._barred}, modes {self._modes}>"
+        return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         from ._workers.kernel_manifest import KernelCheck
 
         if any(".loky." in f".{each}" for each in pickler_modules(sys._getframe(1))):
             return _reduce_for_worker(self)  # joblib's pools have a pickler of their own
-        # In a worker, one mode checks the kernels of the running job. It must not be stored.
-        modes = tuple(mode for mode in self._modes if type(mode) is not KernelCheck)
-        return load_state, (self._included, self._barred, modes, self._has_enabled)
-
-    @property
-    def _excluded(self) -> KeySet:
-        """What entering turns off, which includes the layers that were enabled only since."""
-        enabled = _enabled_layers()
-        if enabled._word and self._has_enabled:
-            return self._barred | (enabled - self._included)
-        return self._barred
+        # Our own modes serve a running job, and must not be stored.
+        modes = tuple(mode for mode in self._modes if type(mode) not in (KernelCheck, _InForm))
+        return load_state, (self._included, self._excluded, modes, self._has_enabled)
 
     def _inside(self, mode: Mode) -> "State":
         """Return this state with one more mode, outside its own."""
-        return State(self._included, self._barred, (*self._modes, mode), self._has_enabled)
+        return State(self._included, self._excluded, (*self._modes, mode), self._has_enabled)
 
 
-def _enabled_layers() -> KeySet:
-    """Leave out the profiler's, since a profile sees every thread whatever state that is in."""
-    enabled = _core.enabled_layers()
-    if not enabled._word:
-        return enabled
-    return KeySet(*(key for key in enabled if not key.name.startswith("fastdispatch.profile")))
+class _InForm(Mode):
+    """In a state that a handler captured, it passes that op's calls on in their caller's form."""
+
+    def __init__(self, op: _core.OpBase, form: "_core.Form") -> None:
+        self._op, self._form = op, form
+
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _core.in_form(op, self._form)(*args, **kwargs) if op is self._op else NotImplemented
 
 
 def load_state(
@@ -86,7 +80,7 @@ def load_state(
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
     from ._workers.kernel_manifest import KernelManifest
 
-    parts = state._included, state._barred, state._modes, state._has_enabled
+    parts = state._included, state._excluded, state._modes, state._has_enabled
     return _load_in_worker, (KernelManifest(), *parts)
 
 
@@ -111,7 +105,7 @@ def _teach_process_pools() -> None:
 
 def local_keys() -> LocalKeys:
     """Return the keys that guards, of Python and of C++, have ``included`` and ``excluded``."""
-    included, excluded, _ = _core.local_keys()
+    included, excluded, *_ = _core.local_keys()
     return LocalKeys(included, excluded)
 
 
@@ -122,10 +116,17 @@ def capture_state() -> State:
     modes do. A layer that is off because it is handling the current call is recorded as excluded,
     and such a mode is left out.
     """
+    if (op := _core.handled_op()) is None:
+        return current_state()
+    return current_state(_InForm(op, _core.current_form(op)))
+
+
+def current_state(*innermost: Mode) -> State:
+    """Return the state now, with these modes inside its own."""
     _teach_process_pools()
-    included, excluded, off = _core.local_keys()
-    excluded |= off
-    return State((included - off) | (_enabled_layers() - excluded), excluded, _core.active_modes())
+    included, excluded, off, enabled = _core.local_keys()
+    modes = (*innermost, *(mode for mode in _core.active_modes() if type(mode) is not _InForm))
+    return State((included - off) | enabled, excluded | off, modes)
 
 
 def enable(layer: Key | str) -> None:

@@ -6,6 +6,7 @@ namespace fastdispatch::inline FASTDISPATCH_ABI {
 namespace detail {
 
 constinit std::atomic<Word> process_layers{0};
+constinit std::atomic<Word> profile_layers{0};
 constinit std::atomic<const PythonHooks*> python_hooks{nullptr};
 
 #if defined(FASTDISPATCH_TLS_ACCESSOR)

@@ -34,7 +34,9 @@ Lines explain_keys(const CallReport& call, const ThreadState& state) {
   for (const Inspected& argument : call.arguments) carried |= argument.keys;
   Lines lines;
   for (const Key layer : key_set_of(gates_turned_on(carried, state) & kLayerMask).keys()) {
-    const std::string off = why_off(word_of(layer), state);
+    std::string off = why_off(word_of(layer), state);
+    if (off.empty() && (gates_turned_off(carried, state) & word_of(layer)) != 0)
+      off = "not in the captured state";
     lines.push_back(concat("layer ", in_quotes(layer.name()), " from ",
                            layer_sources(call, word_of(layer), state), off.empty() ? "" : ", but ",
                            off));

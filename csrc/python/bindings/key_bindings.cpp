@@ -93,9 +93,13 @@ void bind_state(py::module_& module) {
   module.def("disable", [](py::handle layer) { disable(key_of(layer)); });
   module.def("enabled_layers", [] { return wrap(detail::key_set_of(detail::process_layers)); });
   module.def("local_keys", [] {
-    const Word off = synced_state().handlers.off;
+    const ThreadState& state = synced_state();
+    const Word off = state.handlers.off;
+    const Word enabled =
+        detail::process_layers & ~detail::profile_layers & ~detail::gates_turned_off(0, state);
     const LocalKeys keys = local_keys();
-    return py::make_tuple(wrap(keys.included), wrap(keys.excluded), wrap(detail::key_set_of(off)));
+    return py::make_tuple(wrap(keys.included), wrap(keys.excluded), wrap(detail::key_set_of(off)),
+                          wrap(detail::key_set_of(enabled)));
   });
   module.def("drop_guards", [] {
     // Python's guards stay below this entry, so that a generator which holds one can leave it.

@@ -99,6 +99,15 @@ PyObject* current_form(PyObject*, PyObject* object) noexcept {
   });
 }
 
+PyObject* handled_op(PyObject*, PyObject*) noexcept {
+  return entry_point([&] {
+    const CallStack* const stack = current_call_stack(synced_state());
+    if (stack == nullptr || stack->handled.op == nullptr) return none();
+    return Ref::share(
+        static_cast<PyObject*>(static_cast<const OpImpl*>(stack->handled.op)->python.load()));
+  });
+}
+
 PyObject* in_form(PyObject*, PyObject* const* given, Py_ssize_t count) noexcept {
   return entry_point([&] {
     if (count != 2) throw TypeError("in_form takes an op and a form");
@@ -156,6 +165,7 @@ void add_op_types(PyObject* module) {
   entrance_type = add_holder_type<Entrance, &Entrance::op, &Entrance::held>(
       module, "fastdispatch._core.Entrance", {slot(Py_tp_repr, repr_entrance)});
   add_function(module, method("current_form", current_form, METH_O));
+  add_function(module, method("handled_op", handled_op, METH_NOARGS));
   add_function(module, method("in_form", in_form, METH_FASTCALL));
 }
 

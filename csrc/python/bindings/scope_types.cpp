@@ -52,8 +52,9 @@ PyObject* enter_state(PyObject* self, PyObject*) noexcept {
     };
     const Ref held = modes_of(self);
     const std::span<PyObject* const> modes = items_of(held.get());  // innermost first
+    const bool has_enabled = find_attribute(self, interned<"_has_enabled">()).get() == Py_True;
     enter(self, {keys_in(interned<"_included">()),
-                 keys_in(interned<"_excluded">()) & detail::kLayerMask, true});
+                 keys_in(interned<"_excluded">()) & detail::kLayerMask, true, has_enabled});
     std::size_t entered = 0;
     try {
       for (; entered < modes.size(); ++entered)

@@ -81,9 +81,11 @@ FASTDISPATCH_NOINLINE PyObject* run_from(const Step* step, const Chain chain, Op
     return !has_declined(out);
   };
   if (!detail::run_chain(state, chain, step, takes)) throw_no_kernel(call, chain);
-  if (!op.parameters->is_unchecked || out == nullptr || out != refusal()) return out;
+  if (!op.parameters->is_unchecked) return out;
+  const bool has_refused = out != nullptr && out == refusal();
+  if (handled_call(op, state)) current_call_stack(state)->handled.has_refused = has_refused;
+  if (!has_refused) return out;
   Py_DECREF(out);
-  if (handled_call(op, state)) current_call_stack(state)->handled.has_refused = true;
   return Py_NewRef(Py_NotImplemented);
 }
 

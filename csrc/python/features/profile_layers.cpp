@@ -110,6 +110,7 @@ void Profile::begin() {
     open();
     const std::lock_guard lock(Running::get().mutex);
     Running::get().profiles.push_back(this);
+    detail::profile_layers = top_layer | bottom_layer;
     detail::process_layers |= top_layer | bottom_layer;
   } catch (const std::exception&) {
     end();

@@ -56,7 +56,7 @@ Replay::Replay(const std::vector<Described>& calls, std::size_t inputs, Operand 
   for (const auto& [function, operands, keywords, included, excluded, replaces, refuse_none] :
        calls)
     calls_.push_back(
-        {function, keywords, refuse_none, operands, {}, {included, excluded, replaces}});
+        {function, keywords, refuse_none, operands, {}, {included, excluded, replaces, replaces}});
   plan_releases();
 }
 

@@ -65,29 +65,15 @@ ContextCell& write_cell() {
   const CollectorPause pause;
   const Ref object = Ref::checked(cell_type->tp_alloc(cell_type, 0));
   auto& cell = *reinterpret_cast<ContextCell*>(object.get());
-  cell = {cell.ob_base,    Py_XNewRef(old.entries), old.guards,
-          old.last_opened, &detail::thread_state(), nullptr,
-          nullptr};
-  const Ref token =
-      Ref::checked(PyContextVar_Set(context_variable, object.get()));  // it holds `old`
-  cell.context = Ref::checked(PyWeakref_NewRef(context_position().context, nullptr)).release();
-  cell.copied_from = Py_XNewRef(old.context != cell.context ? old.context : old.copied_from);
+  cell = {cell.ob_base, Py_XNewRef(old.entries), old.guards, old.last_opened,
+          &detail::thread_state()};
+  Ref::checked(PyContextVar_Set(context_variable, object.get()));
   return cell;
 }
 
-Ref inherited_context() {
-  const ContextCell& cell = read_cell();
-  for (PyObject* weak : {cell.context, cell.copied_from}) {
-    Ref context = weak != nullptr ? call(weak) : none();
-    if (context.get() != context_position().context)
-      return context.get() != Py_None ? context : Ref();
-  }
-  return {};
-}
-
 void add_context_cell(PyObject* module) {
-  cell_type = add_holder_type<ContextCell, &ContextCell::entries, &ContextCell::context,
-                              &ContextCell::copied_from>(module, "fastdispatch._core.Cell");
+  cell_type =
+      add_holder_type<ContextCell, &ContextCell::entries>(module, "fastdispatch._core.Cell");
   context_variable = Ref::checked(PyContextVar_New("fastdispatch", nullptr)).release();
   write_cell();  // CPython caches a variable's value, but not its absence
 }

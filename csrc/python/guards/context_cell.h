@@ -23,9 +23,6 @@ struct ContextCell {
   detail::Guards guards;              // what those add up to
   CallStackMark last_opened;          // in this context, or in the one that it was copied from
   const detail::ThreadState* thread;  // that made the cell
-  // Weak references, or null: to the context that it was made for, and to the one copied for that.
-  PyObject* context;
-  PyObject* copied_from;
 };
 
 inline constinit PyObject* context_variable = nullptr;
@@ -44,9 +41,6 @@ FASTDISPATCH_INLINE const ContextCell& read_cell() noexcept {
 
 /// The same, in a cell that no other context has.
 ContextCell& write_cell();
-
-/// The context that the current one has inherited its guards from, or null.
-Ref inherited_context();
 
 /// Before 3.12 any allocation may start a collection. A generator that it closes would leave its
 /// guards in the middle of a change to the cell, and that change would then bring them back.

@@ -28,10 +28,15 @@ void for_each_topic(const Entered& entry, const Visit& visit) {
   visit(topic_of(entry.owner));
 }
 
+void release(const Entered& entry) noexcept {
+  Py_XDECREF(entry.origin.context);
+  decref(entry.owner);
+}
+
 }  // namespace
 
 GuardIndex::~GuardIndex() {
-  for (const auto& [position, record] : records_) decref(record.owner);
+  for (const auto& [position, record] : records_) release(record);
 }
 
 void GuardIndex::append(std::span<const Entered> entries) {
@@ -40,6 +45,7 @@ void GuardIndex::append(std::span<const Entered> entries) {
     for (const Entered& entry : entries) {
       records_.emplace_hint(records_.end(), next_, Record{entry, {}});
       Py_INCREF(entry.owner);
+      Py_XINCREF(entry.origin.context);
       const Position position = next_++;
       for_each_topic(entry, [&](Topic topic) { topics_.emplace(topic, position); });
       if (entry.is_mode()) link_mode(position);
@@ -61,8 +67,9 @@ Word GuardIndex::remove(PyObject* owner) noexcept {
   return revived;
 }
 
-bool GuardIndex::has(PyObject* owner) const noexcept {
-  return innermost(topic_of(owner)).has_value();
+const Entered* GuardIndex::innermost_of(PyObject* owner) const noexcept {
+  const std::optional<Position> position = innermost(topic_of(owner));
+  return position ? &records_.find(*position)->second : nullptr;
 }
 
 detail::Guards GuardIndex::total() const noexcept {
@@ -113,7 +120,7 @@ void GuardIndex::link_mode(Position position) noexcept {
 void GuardIndex::erase(Position position) noexcept {
   const auto node = records_.extract(position);
   for_each_topic(node.mapped(), [&](Topic topic) { topics_.erase({topic, position}); });
-  decref(node.mapped().owner);
+  release(node.mapped());
 }
 
 }  // namespace fastdispatch::python

@@ -13,13 +13,20 @@
 
 namespace fastdispatch::python {
 
+/// Where a generator or coroutine entered a guard. It is empty for other code.
+struct Origin {
+  PyObject* context = nullptr;  // a weak reference, which is held as the entry's owner is
+  const void* generator = nullptr;
+  std::uint64_t thread = 0;
+};
+
 /// One guard or mode that has been entered.
 struct Entered {
   bool is_mode() const noexcept { return (effect.included & detail::kModes) != 0; }
 
   /// Turns the sum of the guards outside it into the sum inside it.
   void add_to(detail::Guards& total) const noexcept {
-    if (effect.replaces) total = {};
+    if (effect.replaces) total = {.ignores_enable = effect.ignores_enable};
     if ((effect.included & detail::kBackendMask) != 0) {
       total.included &= ~detail::kBackendMask;
       total.backend_serial = serial;
@@ -38,6 +45,7 @@ struct Entered {
   Effect effect;
   std::uint64_t serial;
   Word revived;  // the layers that it turned back on inside their handlers
+  Origin origin = {};
 };
 
 /// It is changed in place, so only a list that no other context shares may change it.
@@ -56,7 +64,7 @@ class GuardIndex {
   Word remove(PyObject* owner) noexcept;
 
   bool is_empty() const noexcept { return records_.empty(); }
-  bool has(PyObject* owner) const noexcept;
+  const Entered* innermost_of(PyObject* owner) const noexcept;
   detail::Guards total() const noexcept;
   const ModeEntry* innermost_mode() const noexcept { return mode_outside(kNoPosition); }
 

@@ -26,11 +26,13 @@ struct Entry {
   Effect effect;
   std::uint64_t serial;
   Word revived;
+  Origin origin;
   detail::Guards total;  // of this entry and all outside it
   ModeEntry as_mode;
   const ModeEntry* innermost_mode;
 
-  Entered entered() const noexcept { return {owner, effect, serial, revived}; }
+  Entered entered() const noexcept { return {owner, effect, serial, revived, origin}; }
+  void on_release() const noexcept { Py_XDECREF(origin.context); }
 };
 
 struct IndexObject {
@@ -66,6 +68,8 @@ FASTDISPATCH_INLINE Ref link(PyObject* list, const Entered& entered) {
   entry.effect = entered.effect;
   entry.serial = entered.serial;
   entry.revived = entered.revived;
+  entry.origin = entered.origin;
+  Py_XINCREF(entry.origin.context);
   entry.total = total_of(entry.outer);
   entered.add_to(entry.total);
   entry.as_mode = {entered.owner, entered.serial,
@@ -100,7 +104,7 @@ Entry* find_entry(PyObject* list, PyObject* owner) noexcept {
   Entry* entry = as_entry(list);
   for (; entry != nullptr && entry->owner != owner; entry = entry->outer) {
     if (const GuardIndex* const index = index_of(*entry))
-      return index->has(owner) ? entry : nullptr;
+      return index->innermost_of(owner) != nullptr ? entry : nullptr;
   }
   return entry;
 }
@@ -197,6 +201,39 @@ void turn_off_again(ThreadState& state, Word revived) noexcept {
   state.handlers.off |= revived & state.handlers.running;
 }
 
+/// Removes the innermost entry that `matches`, if there is one.
+template <class Matches>
+void leave_matching(const Matches& matches) {
+  ThreadState& state = synced_state();
+  Ref before;
+  const CollectorPause pause;
+  ContextCell& cell = write_cell();
+  std::vector<Entered> entries = entries_inside(cell.entries, nullptr);
+  const auto found = std::ranges::find_if(entries, matches);
+  if (found == entries.end()) return;
+  Word revived = found->revived;
+  entries.erase(found);
+  before = set_innermost(cell, link_all({}, entries, revived), state);
+  turn_off_again(state, revived);
+}
+
+/// The other context of this thread in which the entry of `owner` that `matches` was made, or null.
+/// Another thread's may be running, and nothing would say so.
+template <class Matches>
+Ref inherited_from(PyObject* owner, const Matches& matches) {
+  const Ref list = current_entries();
+  const ContextPosition here = context_position();
+  for (const Entry* entry = as_entry(list.get()); entry != nullptr; entry = entry->outer) {
+    const GuardIndex* const index = index_of(*entry);
+    const Entered* const found = index != nullptr ? index->innermost_of(owner) : nullptr;
+    const Entered each = found != nullptr ? *found : entry->entered();
+    if (!matches(each)) continue;
+    Ref context = each.origin.thread == here.thread ? call(each.origin.context) : none();
+    return context.get() != Py_None && context.get() != here.context ? context : Ref();
+  }
+  return {};
+}
+
 }  // namespace
 
 const ModeEntry* innermost_mode(PyObject* entries) noexcept {
@@ -212,7 +249,14 @@ void enter(PyObject* owner, const Effect& effect) {
   // Layers need no serial, and threads would fight over the counter.
   const std::uint64_t serial = (effect.included & ~kLayerMask) != 0 ? ++last_serial : 0;
   ContextCell& cell = write_cell();
-  set_innermost(cell, link(cell.entries, {owner, effect, serial, revived}), state);
+  Origin origin{.generator = running_generator()};
+  Ref context;
+  if (origin.generator != nullptr) {
+    const ContextPosition position = context_position();
+    context = Ref::checked(PyWeakref_NewRef(position.context, nullptr));
+    origin = {context.get(), origin.generator, position.thread};
+  }
+  set_innermost(cell, link(cell.entries, {owner, effect, serial, revived, origin}), state);
   state.handlers.off &= ~revived;
 }
 
@@ -230,18 +274,19 @@ void leave(PyObject* owner) {
 }
 
 void leave_on_close(PyObject* owner) {
-  const Ref entries = current_entries();
-  const Ref origin = inherited_context();
-  leave(owner);
-  if (!origin) return;
-  if (PyContext_Enter(origin.get()) != 0) return PyErr_Clear();  // it is running, and so not ours
+  const void* const generator = running_generator();
+  const auto is_own = [&](const Entered& entry) {
+    return generator != nullptr && entry.owner == owner && entry.origin.generator == generator;
+  };
+  const Ref context = inherited_from(owner, is_own);
+  if (!context) return leave(owner);
+  leave_matching(is_own);
+  if (PyContext_Enter(context.get()) != 0) return PyErr_Clear();  // it is running
   const struct Back {
     ~Back() { PyContext_Exit(context); }
     PyObject* context;
-  } back{origin.get()};
-  const Entry* const theirs = find_entry(read_cell().entries, owner);
-  const Entry* const ours = find_entry(entries.get(), owner);
-  if (theirs == ours) leave(owner);
+  } back{context.get()};
+  leave_matching(is_own);
 }
 
 Effect guards_since(PyObject* owner) {

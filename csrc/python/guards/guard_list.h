@@ -12,7 +12,8 @@ namespace fastdispatch::python {
 struct Effect {
   Word included = 0;  // with kModes, the entry's owner is a mode
   Word excluded = 0;
-  bool replaces = false;  // all the guards outside it
+  bool replaces = false;        // all the guards outside it
+  bool ignores_enable = false;  // only with `replaces`
 
   friend bool operator==(const Effect&, const Effect&) noexcept = default;
 };
@@ -34,7 +35,7 @@ void enter(PyObject* owner, const Effect& effect);
 void leave(PyObject* owner);
 
 /// The same for a generator that is being closed. An event loop closes one in a copy of the context
-/// that it ran in, so an entry which was inherited from there is removed there too.
+/// that it ran in, so the generator's entry is removed from that context too.
 void leave_on_close(PyObject* owner);
 
 /// One guard that does what all those inside that entry do. Modes are left out.

@@ -60,6 +60,12 @@ inline ContextPosition context_position() noexcept {
   return {thread->id, thread->context_ver, thread->context};
 }
 
+/// An address that stands for the innermost running generator or coroutine, or null if none runs.
+inline const void* running_generator() noexcept {
+  const _PyErr_StackItem* const item = PyThreadState_Get()->exc_info;
+  return item->previous_item != nullptr ? item : nullptr;
+}
+
 /// Whether the object is a part of the immutable map in which a Context keeps its variables.
 inline bool is_context_map(PyObject* object) noexcept {
   const char* name = Py_TYPE(object)->tp_name;

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,16 @@ class Passing(fd.Mode):
 class Declining(fd.Mode):
     def dispatch(self, op, args, kwargs):
         return NotImplemented
+
+
+class InThread(fd.Mode):
+    def dispatch(self, op, args, kwargs):
+        def work(state):
+            with state:
+                return op(*args, **kwargs)
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work, fd.capture_state()).result()
 
 
 class Box:
@@ -243,3 +254,23 @@ def test_a_first_call_with_extra_keywords_may_raise(run_python):
             print(error)
     """
     assert run_python(source) == "its own error"
+
+
+def test_a_state_that_a_handler_captures_takes_the_form_to_another_thread(make, handlers):
+    op = make(lambda x, rng=None, *, axis=0: x)
+    for args, kwargs in [((X,), {}), ((X,), {"rng": None}), ((X, 1), {}), ((), {"x": X})]:
+        for handler in handlers:
+            with InThread(), handler(), InThread():
+                assert op(*args, **kwargs) == repr((args, kwargs))
+
+
+def test_only_a_handlers_last_call_makes_not_implemented_a_result(namespace):
+    op = fd.op(lambda x: x or NotImplemented, name=f"{namespace}::f", dispatch_on="x")
+
+    class Trying(fd.Mode):
+        def dispatch(self, op, args, kwargs):
+            assert (op(0), op(1)) == (NotImplemented, 1)
+            return NotImplemented
+
+    with Trying():
+        assert op(5) == 5

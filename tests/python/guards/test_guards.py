@@ -262,6 +262,67 @@ def test_guards_end_in_the_caller_when_the_loop_closes_an_abandoned_generator(is
     assert asyncio.run(main()) == (False, [layers.low])
 
 
+@pytest.mark.parametrize("outer_guards", [0, 1, 20])
+def test_abandoned_generators_end_their_guards_whatever_happens_meanwhile(layers, outer_guards):
+    shared = fd.include(layers.first)
+
+    async def steps(guard):
+        with guard:
+            yield
+
+    async def job():
+        with contextlib.ExitStack() as stack:
+            for _ in range(outer_guards):
+                stack.enter_context(fd.include(layers.low))
+            for guard in (shared, fd.include(layers.high), shared):
+                async for _ in steps(guard):
+                    break
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return list(fd.local_keys().included)
+
+    async def main():
+        task = asyncio.create_task(job())
+        with fd.include(layers.low):
+            return await task
+
+    assert asyncio.run(main()) == []
+
+
+def test_closing_a_generator_leaves_the_guards_of_others_alone(layers):
+    shared = fd.include(layers.first)
+
+    def steps():
+        with shared:
+            yield
+
+    foreign = steps()
+    contextvars.Context().run(next, foreign)
+    with shared:
+        contextvars.copy_context().run(foreign.close)
+        assert layers.first in fd.local_keys().included
+
+
+def test_a_state_ignores_a_later_enable_but_not_an_argument_or_a_guard(namespace, layers):
+    class Carrier:
+        __fastdispatch_keys__ = fd.KeySet(layers.first)
+
+    op = fd.define(f"{namespace}::f(Tensor x) -> bool")
+    op.register("default", lambda x: False)
+    op.register(layers.first, lambda x: True)
+    with fd.capture_state():
+        fd.enable(layers.first)
+        try:
+            assert "not in the captured state" in op.explain(1)
+            with fd.capture_state(), fd.profile() as profile:
+                assert (op(1), op(Carrier())) == (False, True)
+            assert profile.ops[op.name].calls == 2
+            with fd.include(layers.first):
+                assert op(1)
+        finally:
+            fd.disable(layers.first)
+
+
 def test_a_guard_that_the_collector_leaves_stays_left(is_on, layers):
     def abandoned():
         _cycle = yield

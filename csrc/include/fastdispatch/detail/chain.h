@@ -20,8 +20,9 @@ FASTDISPATCH_INLINE Word keys_below(unsigned start) noexcept {
 }
 
 /// Those of the gates `on` that are open to a call which enters after the bit `start`.
-FASTDISPATCH_INLINE Word open_gates(Word on, const ThreadState& state, unsigned start) noexcept {
-  return on & ~gates_turned_off(state) & keys_below(start);
+FASTDISPATCH_INLINE Word open_gates(Word on, Word arguments, const ThreadState& state,
+                                    unsigned start) noexcept {
+  return on & ~gates_turned_off(arguments, state) & keys_below(start);
 }
 
 /// The steps of one call, in order. It fits in two registers.
@@ -44,7 +45,7 @@ class Chain {
                                                      const ThreadState& state,
                                                      unsigned start) noexcept {
     const Word added = table.gates & gates_turned_on(0, state);
-    if (arguments >= table.backend_count || (added != 0 && open_gates(added, state, start) != 0))
+    if (arguments >= table.backend_count || (added != 0 && open_gates(added, 0, state, start) != 0))
         [[unlikely]]
       return nullptr;
     const Step* const step = table.by_backend[arguments];

@@ -50,7 +50,7 @@ struct Shortcuts {
     open = gates_turned_on(arguments ^ found.backend, state);
     if ((open & found.mask) == 0) [[likely]]
       return &found;
-    open = open_gates(open, state, start);
+    open = open_gates(open, arguments, state, start);
     return (open & found.mask) == 0 ? &found : nullptr;
   }
 

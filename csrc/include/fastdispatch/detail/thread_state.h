@@ -26,6 +26,7 @@ struct Guards {
   // Tells which language included a backend last. Python numbers its guards as they are entered,
   // and a C++ guard copies the number that Python's had reached.
   std::uint64_t backend_serial = 0;
+  bool ignores_enable = false;  // inside a captured state, which includes what was enabled then
 };
 
 /// What the handlers that are in the middle of a call add up to.
@@ -97,6 +98,7 @@ FASTDISPATCH_INLINE ThreadState& thread_state() noexcept {
 #endif
 
 FASTDISPATCH_API extern std::atomic<Word> process_layers;
+FASTDISPATCH_API extern std::atomic<Word> profile_layers;  // those that no captured state ignores
 
 inline Word included_backend(const ThreadState& state) noexcept {
   const Word cpp = state.cpp.included & kBackendMask;
@@ -121,14 +123,18 @@ FASTDISPATCH_INLINE Word gates_turned_on(Word arguments, const ThreadState& stat
 }
 
 /// These win over the former. Only layers are ever turned off.
-FASTDISPATCH_INLINE Word gates_turned_off(const ThreadState& state) noexcept {
-  return state.cpp.excluded | state.python.excluded | state.handlers.off;
+FASTDISPATCH_INLINE Word gates_turned_off(Word arguments, const ThreadState& state) noexcept {
+  const Word off = state.cpp.excluded | state.python.excluded | state.handlers.off;
+  if (!state.python.ignores_enable) [[likely]]
+    return off;
+  return off | (kLayerMask & ~(arguments | profile_layers.load(std::memory_order_relaxed) |
+                               state.cpp.included | state.python.included));
 }
 
 /// The keys that are on for a call: its backend, and its open gates.
 FASTDISPATCH_INLINE Word call_keys(Word arguments, const ThreadState& state) noexcept {
   return call_backend(arguments, state) |
-         (gates_turned_on(arguments, state) & ~gates_turned_off(state) & ~kBackendMask);
+         (gates_turned_on(arguments, state) & ~gates_turned_off(arguments, state) & ~kBackendMask);
 }
 
 }  // namespace fastdispatch::inline FASTDISPATCH_ABI::detail

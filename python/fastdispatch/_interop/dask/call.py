@@ -9,7 +9,7 @@ from ... import _core
 from ..._base.optional import require
 from ..._ops.arguments import by_index, defaults_of
 from ..._ops.op import Op
-from ..._state import capture_state
+from ..._state import current_state
 
 
 class Slot:
@@ -57,7 +57,7 @@ class Call:
         self, op: Op[..., Any], given: Arguments, written: list[int], delayed: int
     ) -> None:
         self.op, self.written, self.delayed = op, written, delayed
-        self.form, self.state = _core.current_form(op), capture_state()
+        self.form, self.state = _core.current_form(op), current_state()
         defaults = defaults_of(op)
         self.arguments = given.with_values(
             [
