@@ -9,7 +9,7 @@ from ._base.optional import require
 from ._base.tags import Tag
 from ._interop.dask.block_task import BlockTask
 from ._interop.dask.call import Arguments, Call
-from ._interop.dask.operands import is_lazy, split_call
+from ._interop.dask.operands import is_lazy, refuse_broadcast_of_whole, split_call
 from ._ops.arguments import inspected
 from ._ops.mode import Mode
 from ._ops.op import Op
@@ -56,6 +56,7 @@ def _block_by_block(op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     samples = call.outputs(result, written)
     if not samples:
         raise TypeError(f"{op.name} returns and writes no array, so it would never be run")
+    refuse_broadcast_of_whole(op, arrays, samples)
 
     targets = {id(sample): arrays[i] for sample, i in zip(written, call.written, strict=True)}
     metas = [

@@ -15,7 +15,17 @@ from .._base.origin import Origin
 class Birth:
     """How an op was made in Python, which is enough to make it again."""
 
-    __slots__ = ("_uid", "function", "module", "origin", "original", "schema", "serial", "site")
+    __slots__ = (
+        "_uid",
+        "function",
+        "line",
+        "module",
+        "origin",
+        "original",
+        "schema",
+        "serial",
+        "site",
+    )
 
     def __init__(self, schema: _core.Schema, origin: Origin, function: tuple[Any, ...]) -> None:
         self.schema, self.origin = schema, origin
@@ -23,6 +33,7 @@ class Birth:
         self._uid = b""
         self.module = "__main__"  # whose import made it
         self.serial = 0  # among the ops of its name from that import, or 0 if no function made it
+        self.line = "", 0  # of the script's top level, if that called the function that made it
         self.original: Any = None  # what op_copy.py says of the op that this is a copy of
         # Always empty. Each pickle gets its own, in which the op's copy is kept while it loads.
         self.site: list[Any] = []
@@ -57,6 +68,9 @@ def define_op(
         old_spec, serial, _ = _newest.get(place, (None, 0, None))
         birth.serial = serial + 1 if old_spec is spec else 1  # a reload has a new spec
         _newest[place] = spec, birth.serial, ref(made)
+        if spec is None:
+            # The uid is drawn now, so that a forked child has the same.
+            birth._uid, birth.line = birth.uid, _running_line(sys._getframe(1))
     return made
 
 
@@ -101,3 +115,13 @@ def _module_being_imported(frame: FrameType | None) -> tuple[str, object]:
                 return name, spec
         frame = frame.f_back
     return "__main__", None
+
+
+def _running_line(frame: FrameType | None) -> tuple[str, int]:
+    """Return the file and line that the script is at. A thread or a worker's job has none."""
+    while frame is not None and frame.f_code.co_name != "_bootstrap":
+        is_script = frame.f_globals.get("__name__") in ("__main__", "__mp_main__")
+        if is_script and frame.f_code.co_name == "<module>":
+            return frame.f_code.co_filename, frame.f_lineno or 0
+        frame = frame.f_back
+    return "", 0

@@ -17,6 +17,9 @@ from .lazy_kernel import LazyKernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# What a worker has in place of its sender's fallbacks, by the key's name and the namespace.
+stand_ins: dict[tuple[str, str], tuple[object, _core.KernelHandle]] = {}
+
 
 @final
 class Registration(_core.ScopeBase):
@@ -107,6 +110,8 @@ def fallback(
     if namespace == "":
         raise ValueError("namespace is empty; leave it out to serve every op")
 
+    if stand_in := stand_ins.pop((found.name, namespace or ""), None):
+        stand_in[1].remove()  # a job may register the fallback itself
     what = f"the {found.name!r} fallback for " + (f"{namespace}::*" if namespace else "every op")
     commit = partial(_core.register_fallback, namespace or "", found, bool(override), origin, code)
     return now_or_as_decorator(fn, what, check_fallback, origin, commit)

@@ -25,6 +25,7 @@ from .._ops.kernels import Kernel, kernels_of
 from .._ops.lazy_kernel import LazyKernel
 from .._ops.op import Op
 from .bytecode import closure_of, facts_of, package_of
+from .stand_in import StandIn
 
 _MOST_OBJECTS = 400
 _MOST_BYTES = 16 << 20
@@ -40,11 +41,12 @@ class _UnknownError(Exception):
 
 
 def kernels_for_workers(op: _core.OpBase) -> list[Kernel]:
-    """Leave out the Dask fallback and the profiler's, which serve only the caller."""
+    """Leave out stand-ins, and the Dask and profiling fallbacks, which serve only the caller."""
     return [
         each
         for each in kernels_of(op)
         if each.module != "fastdispatch.dask"
+        and type(each.function) is not StandIn
         and not (each.key is not None and each.key.name.startswith("fastdispatch."))
     ]
 
@@ -57,7 +59,7 @@ class Fingerprint:
         self.ops: dict[Op[..., Any], None] = {}  # that the value leads to
         self.has_every_op = True  # that running it can call
         self._hash = hashlib.blake2b(digest_size=16)
-        self._objects = self._bytes = 0
+        self._objects = self.size = 0
         pickler = _Pickler(SimpleNamespace(write=self._write), protocol=5)
         pickler.parts_of = self._parts_of
         try:
@@ -68,8 +70,8 @@ class Fingerprint:
 
     def _write(self, data: Any) -> None:
         data = pickle.PickleBuffer(data).raw()
-        self._bytes += len(data)
-        _require(self._bytes <= _MOST_BYTES)
+        self.size += len(data)
+        _require(self.size <= _MOST_BYTES)
         self._hash.update(data)
 
     def _parts_of(self, value: Any) -> object:

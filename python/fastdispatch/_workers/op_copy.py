@@ -17,7 +17,9 @@ from .._ops.kernels import Kernel, kernels_of
 from .._ops.lazy_kernel import LazyKernel
 from .._ops.op import Op
 from .._ops.sources import load_library
+from . import fallbacks
 from .fingerprint import Fingerprint
+from .stand_in import StandIn
 
 _sent: WeakValueDictionary[bytes, Op[..., Any]] = WeakValueDictionary()
 
@@ -55,6 +57,7 @@ def reduce_to_copy(op: Op[..., Any]) -> tuple[object, ...]:
     birth: Birth = op._birth
     _sent[birth.uid] = op
     kernels = [each for each in kernels_of(op) if each.in_force and not each.is_fallback]
+    kernels = [each for each in kernels if type(each.function) is not StandIn]
     ids = {each.slot: id(each.function) for each in kernels}
     original = Original(birth.uid, has_name(op), Fingerprint(op).digest, ids)
     tags = sorted(op.tags, key=lambda each: each.name)
@@ -67,7 +70,10 @@ def reduce_to_copy(op: Op[..., Any]) -> tuple[object, ...]:
     if not birth.function:
         attributes.pop("_shape", None)  # it is a cache, and equal ops should pickle alike
     added = [_sendable(op, each) for each in kernels if not is_body(each)]
-    return _define, definition, (birth.site, attributes, added, _claims(kernels)), None, None, _fill
+    served = fallbacks.of_op(op)
+    expected = [(each.key, fallbacks.stand_in_for(each)) for each in served]
+    state = birth.site, attributes, added, _claims(kernels + served), expected
+    return _define, definition, state, None, None, _fill
 
 
 def _sendable(op: Op[..., Any], kernel: Kernel) -> _Kernel:
@@ -126,7 +132,7 @@ def _may_take_name(schema: _core.Schema, original: Original) -> bool:
 
 
 def _fill(op: Op[..., Any], state: tuple[Any, ...]) -> None:
-    site, attributes, kernels, claims = state
+    site, attributes, kernels, claims, expected = state
     if not site:  # it is the original
         return
     vars(op).update(attributes)
@@ -138,6 +144,8 @@ def _fill(op: Op[..., Any], state: tuple[Any, ...]) -> None:
             takes = None if each.function is None else each.takes
             place = each.origin, _fill.__code__
             _core.register_kernel(op, each.key, each.backend, True, *place, function, takes)
+    for key, stand_in in expected:
+        fallbacks.stand_in_on_copy(op, key, stand_in)
 
 
 def _cpp_kernel(op: Op[..., Any], kernel: _Kernel) -> Any:

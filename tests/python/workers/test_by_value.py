@@ -1,7 +1,10 @@
 """Ops of a script, a notebook or a factory: cloudpickle copies them, and no pickle mixes them."""
 
 import gc
+import multiprocessing
 import pickle
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -161,3 +164,117 @@ def test_each_copy_has_the_ops_cpp_kernel(run_python, library_path, elsewhere):
     """
     sent = bytes.fromhex(run_python(source, library_path("early")))
     assert elsewhere("[op(21) for op in got]", sent, sent) == "[42, 42]"
+
+
+FACTORY = """
+import multiprocessing, pickle, sys, threading
+from concurrent.futures import ProcessPoolExecutor
+import fastdispatch as fd
+
+def make(factor, name="scale", held=None):
+    return fd.op(lambda x: (held, x * factor)[1], name=f"script::{name}")
+
+def job(factor):
+    make(factor)
+
+def call(sent):
+    try:
+        return pickle.loads(sent)(1)
+    except LookupError:
+        return None
+
+top = make(7, "top", threading.Lock())
+"""
+
+
+@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods()[:2])
+def test_a_workers_own_op_stands_in_only_for_an_equal_one(tmp_path, start):
+    source = """
+if __name__ == "__main__":
+    early = make(8, "early", threading.Lock())
+    with ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1])) as pool:
+        far = lambda op: pool.submit(call, pickle.dumps(op)).result(60)
+        pool.submit(job, 5).result(60)
+        print(far(top), far(make(3)), far(make(5)), far(early))
+"""
+    (tmp_path / "script.py").write_text(FACTORY + source)
+    printed = run_script(tmp_path / "script.py", start)
+    assert printed == ["7", "None", "5", "8" if start == "fork" else "None"]
+
+
+def run_script(path, *args):
+    done = subprocess.run([sys.executable, path, *args], capture_output=True, text=True, check=True)
+    return done.stdout.split()
+
+
+def test_a_later_run_of_a_script_opens_what_the_same_statement_made(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(FACTORY + "op = make(3); print(*(pickle.dumps(f).hex() for f in (top, op)))")
+    sent = run_script(script)
+    reader = "op = make(5); print(*(call(bytes.fromhex(each)) for each in sys.argv[1:]))"
+    script.write_text("# An edit.\n" + FACTORY + reader)
+    assert run_script(script, *sent) == ["7", "None"]
+
+
+def test_joblibs_cache_tells_a_factorys_ops_apart(factory, tmp_path):
+    cached = pytest.importorskip("joblib").Memory(tmp_path, verbose=0).cache(lambda op: op(1))
+    ops = [factory.make(3), factory.make(4)]
+    assert [*map(cached, ops * 2)] == [3, 4, 3, 4]
+    assert cached.check_call_in_cache(factory.make(3))
+
+
+def test_a_job_never_skips_a_fallback(run_python, write_module, tmp_path):
+    pytest.importorskip("joblib")
+    ops = write_module("f = fd.op(abs, name='lib::f')")
+    adds = write_module("fd.fallback(fd.layer('lib.adds'), lambda op, args, kwargs: 'module')")
+    source = f"""
+        import joblib, {ops}, {adds}
+
+        def job(layer, op, x=-1):
+            try:
+                with fd.include(*layer):
+                    return op(x)
+            except fd.DispatchError as error:
+                return "stayed" in str(error) and "refused"
+
+        def far(*args):
+            (result,) = set(joblib.Parallel(2)([joblib.delayed(job)(*args)] * 8))
+            return result
+
+        class Box: pass
+        own = fd.op(lambda x: 1, name="script::own")
+        layer, box = fd.layer("script.layer"), fd.backend("script.box", Box)
+        for op in (own, {ops}.f):
+            assert far([fd.key("lib.adds")], op) == "module"
+            for namespace in (None, op.name.partition("::")[0]):
+                with fd.fallback(layer, lambda op, args, kwargs: 0, namespace=namespace):
+                    assert (far([layer], op), far([], op)) == ("refused", 1)
+                assert far([layer], op) == 1
+        with fd.fallback(box, lambda op, args, kwargs: 0, namespace="script"):
+            assert far([], own, Box()) == "refused"
+        assert far([], own, Box()) == 1
+
+        def set_up():
+            return fd.fallback(layer, lambda op, args, kwargs: "own")
+
+        def sets_up(x):
+            with set_up():
+                return own(x)
+
+        with set_up():
+            assert far([layer], sets_up) == "own"
+    """
+    run_python(source, env={"PYTHONPATH": str(tmp_path)})
+
+
+def test_a_factorys_op_never_stands_in_for_a_top_level_one(import_source, namespace):
+    module = import_source(f"""
+        def make(factor):
+            return fd.op(lambda x: x * factor, name="{namespace}::scale")
+
+        scale = fd.op(lambda x: x, name="{namespace}::scale")
+    """)
+    sent = pickle.dumps(module.scale)
+    module.make(5)
+    with pytest.raises(LookupError, match="another of that name"):
+        pickle.loads(sent)

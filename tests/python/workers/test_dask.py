@@ -287,6 +287,50 @@ def test_a_key_follows_a_global_and_ignores_unrelated_ops(run_cell, define, x):
     assert f(x).name != first.name
 
 
+@pytest.mark.parametrize("read", [da.Array.persist, pickle.dumps])
+def test_a_key_is_not_given_again_once_its_blocks_have_read_other_values(run_cell, x, read):
+    f = run_cell("k = [N]\n@op\ndef f(x): return x * k[0]", 2)
+    k, first = f.__wrapped__.__globals__["k"], f(x)
+    read(first)
+    assert f(x).name == first.name
+    k[0] = 3
+    read(first)
+    k[0] = 2
+    assert f(x).name == f(x).name != first.name
+
+
+def test_threads_run_the_mode_itself_and_its_calls_share_no_key(make, x):
+    inner = make("inner(Tensor x) -> Tensor", lambda x: x)
+    outer = make("outer(Tensor x) -> Tensor", lambda x: inner(x))  # noqa: PLW0108
+
+    class Scale(fd.Mode):
+        def dispatch(self, op, args, kwargs):
+            if op is not inner:
+                return NotImplemented
+            self.seen.append(op)
+            return self.factor * op(*args, **kwargs)
+
+    with Scale() as mode:
+        mode.factor, mode.seen = 2, []
+        first, second = outer(x).persist(), outer(x)
+    mode.factor, mode.seen = 5, []
+    assert_lazy(second - first, 3 * X)
+    assert len(mode.seen) == x.npartitions
+
+
+def test_an_array_outside_dispatch_on_may_not_broadcast_along_a_split_axis(namespace, keep):
+    keep(install(namespace))
+    options = {"tags": "pointwise", "dispatch_on": "x"}
+    shift = fd.op(lambda x, by: x + by, name=f"{namespace}::shift", **options)
+    look_up = fd.op(lambda x, table: table[x.astype(int)], name=f"{namespace}::look_up", **options)
+    rows = da.from_array(X, chunks=(1, 4))
+    assert_lazy(shift(rows, X[0]), X + X[0])
+    assert_lazy(look_up(rows.rechunk(2), -X.ravel()), -X)
+    for by in (X[0], X[0, :2], [1, 2], X[:, :1]):
+        with pytest.raises(ValueError, match="name its parameter in dispatch_on"):
+            shift(rows.rechunk(2), by)
+
+
 def test_an_op_that_only_the_data_leads_to_is_checked_too(make, x):
     name = make("inner(Tensor x) -> Tensor", lambda x: x).name
     outer = make("outer(Tensor x) -> Tensor", lambda x: fd.ops[name](x) if x.size > 1 else x)

@@ -1,7 +1,6 @@
 """The function that Dask runs on each block, here or in another process."""
 
 import pickle
-import uuid
 from typing import Any
 
 from ... import _core
@@ -13,6 +12,7 @@ from ..._workers.fingerprint import Fingerprint
 from ..._workers.kernel_manifest import KernelCheck, KernelManifest, loading
 from ..._workers.op_copy import goes_by_value
 from .call import Call, Slot
+from .token import Token
 
 _GIVE_IT_A_TYPE = "Give Dask the delayed value's shape and dtype, with dask.array.from_delayed."
 
@@ -31,19 +31,22 @@ class BlockTask:
         self._shape, self._dtypes = shape, dtypes
         self._called = called
         state = call.state
-        found = Fingerprint((call.op, called, call.form, call.arguments, state))
+        parts = call.op, called, call.form, call.arguments, state
+        found = Fingerprint(parts)
         may_call_others = bool(state._modes) or not found.has_every_op
         manifest = KernelManifest({call.op, *called, *found.ops}, may_call_others)
         self._check = KernelCheck(manifest)
-        is_unique = found.digest is None or state._modes
+        self._token: Token | None = Token(call.op.name, parts, found, bool(state._modes))
         # All that decides the result, but for the inputs.
-        self.token = uuid.uuid4().hex if is_unique else (found.digest, manifest.stamp)
+        self.token = self._token.value, manifest.stamp
 
     def __getstate__(self) -> dict[str, Any]:
         # As bytes, so that the scheduler loads nothing and a worker's failure is the task's error.
         call = self._call
+        if self._token is not None:
+            self._token.retire_if_stale(for_block=False)
         sent = call if isinstance(call, bytes) else _dumps(call, self._called)
-        return vars(self) | {"_call": sent, "_called": []}
+        return vars(self) | {"_call": sent, "_called": [], "_token": None}
 
     def _loaded(self) -> Call:
         call = self._call
@@ -61,6 +64,8 @@ class BlockTask:
 
     def __call__(self, *inputs: Any) -> Any:
         call, numpy = self._loaded(), require("numpy", "dask")
+        if self._token is not None:
+            self._token.retire_if_stale(for_block=True)
         blocks = inputs[: len(inputs) - call.delayed]
         shape = numpy.broadcast_shapes(*map(numpy.shape, blocks))
         if call.delayed:
