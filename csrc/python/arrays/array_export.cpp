@@ -184,7 +184,7 @@ Key key_for(Word backend) noexcept {
 /// The arrays of that backend which the running call was given or has read.
 Ref arrays_in_use(Word backend) {
   std::vector<Tensor> found;
-  find_watched([&](const PythonTensor& tensor) {
+  find_watched(Watcher::ThisThread, [&](const PythonTensor& tensor) {
     constexpr std::size_t kEnough = 16;
     if ((tensor.keys & detail::kBackendMask) == backend) found.push_back(share(tensor));
     return found.size() == kEnough;
@@ -226,13 +226,12 @@ Ref export_shared_array(const Tensor& given, Word backend) {
   const Tensor tensor = is_blob ? tie_to_base(given) : given;
   // A JAX array must never change.
   if (key_for(backend).name() == "jax") return make_array(copy_of(tensor), backend);
+  hold_base_memory(tensor);
   Ref array = make_array(tensor, backend);
-  if (PyObject* const base = base_of(tensor)) {
-    if (!is_torch_class(Py_TYPE(base))) return array;
+  if (PyObject* const base = base_of(tensor); base != nullptr && is_torch_class(Py_TYPE(base)))
     return tie_to_torch_base(base, array.get(), tensor.dl_tensor());
-  }
   if (!is_torch_class(Py_TYPE(array.get()))) return array;
-  return count_writes(tensor, std::move(array));
+  return count_writes(given, std::move(array));
 }
 
 void check_unchanged(const Value& value, PyObject* exported) {

@@ -1,37 +1,25 @@
 #include "python/arrays/python_tensor.h"
 
 #include <new>
-#include <thread>
 
 #include "python/arrays/foreign_view.h"
 #include "python/arrays/numpy_view.h"
+#include "python/arrays/spin_lock.h"
 #include "python/arrays/torch_tensor.h"
 #include "python/arrays/watched_tensors.h"
 #include "python/guards/call_stack.h"
 
 namespace fastdispatch::python {
-namespace {
-
-/// Held for a few stores, and never while Python code runs.
-class SpinLock {
- public:
-  explicit SpinLock(std::atomic<bool>& is_locked) noexcept : is_locked_(is_locked) {
-    while (is_locked_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
-  }
-  SpinLock(const SpinLock&) = delete;
-  SpinLock& operator=(const SpinLock&) = delete;
-  ~SpinLock() { is_locked_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& is_locked_;
-};
-
-}  // namespace
 
 std::string PythonTensor::type_name() const {
   const WithGil gil;
   const PythonScope scope;
   return type_name_of(object());
+}
+
+Ref PythonTensor::keeper() const noexcept {
+  const SpinLock lock(is_locked_);
+  return Ref::share(keeper_);
 }
 
 void PythonTensor::outlive_call() const noexcept {

@@ -41,6 +41,12 @@ class PythonTensor final : public detail::TensorImpl {
   /// GIL.
   void settle() const noexcept;
 
+  /// Whether it has a view that is up to date.
+  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
+
+  /// What holds the newest view's memory, or null if the array does. The thread holds the GIL.
+  Ref keeper() const noexcept;
+
   /// The newest view, which may be out of date, or null if C++ never saw the array's memory.
   const detail::ArrayView* last_view() const noexcept {
     return is_viewed() || had_view_.load() ? &view_ : nullptr;
@@ -55,7 +61,6 @@ class PythonTensor final : public detail::TensorImpl {
   bool is_argument() const noexcept {
     return role_.load(std::memory_order_relaxed) == Role::Argument;
   }
-  bool is_viewed() const noexcept { return has_view.load(std::memory_order_acquire); }
 
   void make_view() const override;
   void make_any_view() const;

@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "python/arrays/extent.h"
 #include "python/arrays/watched_tensors.h"
+#include "python/arrays/write_counters.h"
 
 namespace fastdispatch::python {
 namespace {
@@ -19,11 +20,32 @@ class TiedTensor final : public detail::TensorImpl {
         base_extent_(array().last_view()->dl),
         times_changed_(array().times_changed()) {
     copy_view(blob_.dl_tensor(), view_);
-    reports_writes_to = array().reports_writes_to.load();
-    // A torch tensor is read-only only for its strides, which this one need not share.
+    const detail::TensorImpl* const counter = array().reports_writes_to.load();
+    if (counter != nullptr) counter->retain();
+    reports_writes_to = counter;
+    // A torch tensor is read-only only for its strides, which this one need not share. Nor does an
+    // array speak for memory of which it has only a part.
     view_.read_only =
-        blob_.is_read_only() || (array().last_view()->read_only && reports_writes_to == nullptr);
+        blob_.is_read_only() || (array().last_view()->read_only && counter == nullptr &&
+                                 base_extent_.contains(Extent(view_.dl)));
     memory = Memory::Tied;
+  }
+
+  ~TiedTensor() override {
+    for (const detail::TensorImpl* const held : {reports_writes_to.load(), keeper_.load()}) {
+      if (held != nullptr) held->release();
+    }
+  }
+
+  void hold_memory() const {
+    make_view();
+    if (keeper_.load() != nullptr) return;
+    const Ref keeper = array().keeper();
+    if (!keeper) return;
+    const Tensor held = make_tensor(keeper.get(), 0, 0);
+    const detail::TensorImpl* none = nullptr;
+    if (keeper_.compare_exchange_strong(none, detail::impl_of(held)))
+      detail::impl_of(held)->retain();
   }
 
   const PythonTensor& array() const noexcept { return *from_python(base_); }
@@ -49,33 +71,55 @@ class TiedTensor final : public detail::TensorImpl {
   Tensor base_;
   Extent base_extent_;
   mutable std::atomic<std::uint32_t> times_changed_;
+  // A tensor only so that any thread may drop it.
+  mutable std::atomic<const detail::TensorImpl*> keeper_{nullptr};
 };
+
+/// Arrays may overlap, so one that has all that the blob needs comes first. One that has only a
+/// part is still of the same allocation, and so may be what keeps it alive.
+Tensor find_base(Watcher watcher, const Tensor& blob) {
+  const Extent extent(blob.dl_tensor());
+  const bool is_read_only = blob.is_read_only();
+  Tensor containing;
+  Tensor overlapping;
+  Tensor best = find_watched(watcher, [&](const PythonTensor& tensor) {
+    const detail::ArrayView* const view = tensor.last_view();
+    if (view == nullptr) return false;
+    const Extent whole(view->dl);
+    if (!whole.overlaps(extent)) return false;
+    const bool contains = whole.contains(extent);
+    if (contains && (is_read_only || !view->read_only)) return true;
+    if (Tensor& lesser = contains ? containing : overlapping; !lesser) lesser = share(tensor);
+    return false;
+  });
+  if (best) return best;
+  return containing ? containing : overlapping;
+}
+
+const TiedTensor* as_tied(const Tensor& tensor) noexcept {
+  const detail::TensorImpl* const impl = detail::impl_of(tensor);
+  return impl->memory == detail::TensorImpl::Memory::Tied ? static_cast<const TiedTensor*>(impl)
+                                                          : nullptr;
+}
 
 }  // namespace
 
 Tensor tie_to_base(Tensor blob) {
   const Extent extent(blob.dl_tensor());
-  const bool is_read_only = blob.is_read_only();
-  // Arrays may overlap, so one that has all that the blob needs comes first.
-  bool any_overlaps = false;
-  const auto overlaps = [&](const PythonTensor& tensor) {
-    return tensor.last_view() != nullptr && Extent(tensor.last_view()->dl).overlaps(extent);
-  };
-  Tensor base = find_watched([&](const PythonTensor& tensor) {
-    if (!overlaps(tensor)) return false;
-    any_overlaps = true;
-    const detail::ArrayView& view = *tensor.last_view();
-    return Extent(view.dl).contains(extent) && (is_read_only || !view.read_only);
-  });
-  if (!base && any_overlaps) base = find_watched(overlaps);
-  if (!base) return blob;
-  return detail::Access::make<Tensor>(new TiedTensor(std::move(blob), std::move(base)));
+  Tensor base = find_base(Watcher::ThisThread, blob);
+  if (!base) base = find_base(Watcher::OtherThreads, blob);
+  if (base) blob = detail::Access::make<Tensor>(new TiedTensor(std::move(blob), std::move(base)));
+  join_write_counter(blob, extent);
+  return blob;
+}
+
+void hold_base_memory(const Tensor& tensor) {
+  if (const TiedTensor* const tied = as_tied(tensor)) tied->hold_memory();
 }
 
 PyObject* base_of(const Tensor& tensor) noexcept {
-  const detail::TensorImpl& impl = *detail::impl_of(tensor);
-  if (impl.memory != detail::TensorImpl::Memory::Tied) return nullptr;
-  return static_cast<const TiedTensor&>(impl).array().object();
+  const TiedTensor* const tied = as_tied(tensor);
+  return tied != nullptr ? tied->array().object() : nullptr;
 }
 
 }  // namespace fastdispatch::python

@@ -5,10 +5,14 @@
 
 namespace fastdispatch::python {
 
-/// If the blob lies in an array that this thread is using, returns a tensor that keeps that array
+/// If the blob lies in an array that a call is using, returns a tensor that keeps that array
 /// alive, reports its writes as the array's, and refuses to be read once the array's memory has
 /// moved. Else returns the blob. It needs no GIL.
 Tensor tie_to_base(Tensor blob);
+
+/// An array that Python is given cannot refuse to be read, so from now on a tied tensor keeps its
+/// memory even if the base is given other storage. The thread holds the GIL.
+void hold_base_memory(const Tensor& tensor);
 
 /// Null unless tie_to_base made the tensor.
 PyObject* base_of(const Tensor& tensor) noexcept;

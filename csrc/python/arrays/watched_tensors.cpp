@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/values/for_each_tensor.h"
+#include "python/arrays/spin_lock.h"
 #include "python/runtime/per_thread.h"
 
 #if !defined(_WIN32)
@@ -14,13 +15,9 @@
 
 namespace fastdispatch::python {
 
-struct ThreadWatch {
-  bool is_in_call;
-  bool has_others;
-  WatchedArguments arguments;
-};
-
 namespace {
+
+constinit thread_local ThreadWatch thread_watch{};
 
 struct WatchList {
   std::vector<Tensor> tensors;
@@ -28,22 +25,42 @@ struct WatchList {
   std::size_t last_found = 0;
 };
 
-constinit thread_local ThreadWatch thread_watch{};
+/// What other threads can see of a thread's watch. They only read it.
+struct ThreadLists {
+  ThreadLists();
+  ThreadLists(const ThreadLists&) = delete;
+  ThreadLists& operator=(const ThreadLists&) = delete;
+  ~ThreadLists();
+
+  const ThreadWatch* const owner = &thread_watch;
+  std::atomic<bool> is_locked{false};  // while the owner changes them, or another thread reads
+  WatchList others;
+  std::vector<Tensor> parallel_arguments;
+};
 
 // Never destroyed, since other threads may use them while the process exits.
-std::mutex& strays_mutex = *new std::mutex;
+std::mutex& lists_mutex = *new std::mutex;
 WatchList& strays = *new WatchList;
+std::vector<ThreadLists*>& all_lists = *new std::vector<ThreadLists*>;
 constinit std::atomic<bool> is_settling_scheduled{false};
 
 #if !defined(_WIN32)
-[[maybe_unused]] const int kStraysHeldAcrossFork = pthread_atfork(
-    [] { strays_mutex.lock(); }, [] { strays_mutex.unlock(); }, [] { strays_mutex.unlock(); });
+[[maybe_unused]] const int kListsHeldAcrossFork = pthread_atfork(
+    [] { lists_mutex.lock(); }, [] { lists_mutex.unlock(); },
+    [] {
+      std::erase_if(all_lists, [](const auto* lists) { return lists->owner != &thread_watch; });
+      lists_mutex.unlock();
+    });
 #endif
 
-/// The compiler would otherwise ask the loader for the address again at each use.
-FASTDISPATCH_NOINLINE ThreadWatch& this_threads_watch() noexcept {
-  ThreadWatch* volatile address = &thread_watch;
-  return *address;
+ThreadLists::ThreadLists() {
+  const std::scoped_lock lock(lists_mutex);
+  all_lists.push_back(this);
+}
+
+ThreadLists::~ThreadLists() {
+  const std::scoped_lock lock(lists_mutex);
+  std::erase(all_lists, this);
 }
 
 std::span<const PythonTensor* const> tensors_of(const WatchedArguments& arguments) noexcept {
@@ -64,19 +81,19 @@ void settle_each(const std::vector<Tensor>& tensors) noexcept {
 
 FASTDISPATCH_NOINLINE void settle_others(ThreadWatch& watch) noexcept {
   watch.has_others = false;
-  settle_each(std::exchange(per_thread<WatchList>().tensors, {}));
+  ThreadLists& lists = per_thread<ThreadLists>();
+  std::vector<Tensor> taken;
+  {
+    const SpinLock lock(lists.is_locked);
+    taken.swap(lists.others.tensors);
+  }
+  settle_each(taken);
 }
 
-/// Leaves the thread in no call.
-FASTDISPATCH_NOINLINE void settle_thread(ThreadWatch& watch) noexcept {
-  for (const PythonTensor* const tensor : tensors_of(watch.arguments)) {
-    tensor->pause();
-    tensor->settle();
-  }
-  watch.arguments.count = 0;
-  watch.is_in_call = false;
-  if (watch.has_others) settle_others(watch);
-  settle_strays();
+void swap_parallel_arguments(std::vector<Tensor>& arguments) {
+  ThreadLists& lists = per_thread<ThreadLists>();
+  const SpinLock lock(lists.is_locked);
+  lists.parallel_arguments.swap(arguments);
 }
 
 /// A tensor that another thread watches is settled too, when this one hands it to Python.
@@ -97,19 +114,52 @@ Tensor find_in(WatchList& list, bool (*is_it)(const PythonTensor&, void*), void*
   return {};
 }
 
+Tensor find_in_other_threads(bool (*is_it)(const PythonTensor&, void*), void* context) {
+  const std::scoped_lock all_lock(lists_mutex);
+  for (ThreadLists* const lists : all_lists) {
+    if (lists->owner == &thread_watch) continue;
+    const SpinLock lock(lists->is_locked);
+    for (const auto* const tensors : {&lists->parallel_arguments, &lists->others.tensors}) {
+      for (const Tensor& tensor : *tensors) {
+        // That call may be waiting for Python, which can free the memory of an older view.
+        const PythonTensor& array = *from_python(tensor);
+        if (array.is_viewed() && is_it(array, context)) return tensor;
+      }
+    }
+  }
+  return {};
+}
+
 }  // namespace
+
+/// The compiler would otherwise ask the loader for the address again at each use.
+FASTDISPATCH_NOINLINE ThreadWatch& this_threads_watch() noexcept {
+  ThreadWatch* volatile address = &thread_watch;
+  return *address;
+}
+
+FASTDISPATCH_NOINLINE void settle_thread(ThreadWatch& watch) noexcept {
+  for (const PythonTensor* const tensor : tensors_of(watch.arguments)) {
+    tensor->pause();
+    tensor->settle();
+  }
+  watch.arguments.count = 0;
+  watch.is_in_call = false;
+  if (watch.has_others) settle_others(watch);
+  settle_strays();
+}
 
 void settle_all_strays() noexcept {
   std::vector<Tensor> taken;
   {
-    const std::scoped_lock lock(strays_mutex);
+    const std::scoped_lock lock(lists_mutex);
     taken.swap(strays.tensors);
     has_strays = false;
   }
   settle_each(taken);
 }
 
-WatchedCall::WatchedCall(Stack& stack) : stack_(stack), watch_(this_threads_watch()) {
+WatchedCall::WatchedCall(ThreadWatch& watch, Stack& stack) : stack_(stack), watch_(watch) {
   // A finaliser or a __dlpack__ that a kernel ran is making this call.
   if (watch_.is_in_call) [[unlikely]]
     settle_thread(watch_);
@@ -143,10 +193,18 @@ FASTDISPATCH_INLINE void WatchedCall::end() noexcept {
   for (const PythonTensor* const tensor : tensors_of(owned_)) tensor->end_as_argument();
 }
 
-OwnWatch::OwnWatch() noexcept : was_in_call_(std::exchange(thread_watch.is_in_call, true)) {}
+ParallelWatch::ParallelWatch() : own_(thread_watch) {
+  outer_arguments_.reserve(thread_watch.arguments.count);
+  for (const PythonTensor* const tensor : tensors_of(thread_watch.arguments))
+    outer_arguments_.push_back(share(*tensor));
+  swap_parallel_arguments(outer_arguments_);
+}
 
-OwnWatch::~OwnWatch() {
-  if (!was_in_call_) settle_thread(thread_watch);
+ParallelWatch::~ParallelWatch() {
+  swap_parallel_arguments(outer_arguments_);
+  // An extension's own function may have made the call, and then nothing settles its threads'
+  // strays.
+  if (own_.is_outermost()) settle_strays();
 }
 
 PythonTurn::PythonTurn(const Stack& stack) noexcept
@@ -176,12 +234,14 @@ bool is_in_watched_call() noexcept { return thread_watch.is_in_call; }
 
 void watch(const PythonTensor& tensor) {
   if (thread_watch.is_in_call) {
-    per_thread<WatchList>().tensors.push_back(share(tensor));
+    ThreadLists& lists = per_thread<ThreadLists>();
+    const SpinLock lock(lists.is_locked);
+    lists.others.tensors.push_back(share(tensor));
     thread_watch.has_others = true;
     return;
   }
   {
-    const std::scoped_lock lock(strays_mutex);
+    const std::scoped_lock lock(lists_mutex);
     strays.tensors.push_back(share(tensor));
     has_strays = true;
   }
@@ -195,15 +255,16 @@ void watch(const PythonTensor& tensor) {
   if (Py_AddPendingCall(settle, nullptr) != 0) is_settling_scheduled = false;
 }
 
-Tensor find_watched(bool (*is_it)(const PythonTensor&, void*), void* context) {
+Tensor find_watched(Watcher watcher, bool (*is_it)(const PythonTensor&, void*), void* context) {
+  if (watcher == Watcher::OtherThreads) return find_in_other_threads(is_it, context);
   for (const PythonTensor* const tensor : tensors_of(thread_watch.arguments)) {
     if (is_it(*tensor, context)) return share(*tensor);
   }
   if (thread_watch.has_others) {
-    if (Tensor found = find_in(per_thread<WatchList>(), is_it, context)) return found;
+    if (Tensor found = find_in(per_thread<ThreadLists>().others, is_it, context)) return found;
   }
   if (!has_strays) return {};
-  const std::scoped_lock lock(strays_mutex);
+  const std::scoped_lock lock(lists_mutex);
   return find_in(strays, is_it, context);
 }
 

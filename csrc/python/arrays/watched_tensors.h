@@ -8,8 +8,11 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
+#include <utility>
 #include <vector>
 
+#include "fastdispatch/detail/thread_state.h"
 #include "fastdispatch/stack.h"
 #include "python/arrays/python_tensor.h"
 
@@ -21,7 +24,23 @@ struct WatchedArguments {
   std::array<const PythonTensor*, 8> tensors;
 };
 
-struct ThreadWatch;
+struct ThreadWatch {
+  bool is_in_call;
+  bool has_others;
+  WatchedArguments arguments;
+};
+
+ThreadWatch& this_threads_watch() noexcept;
+
+/// Spares a call from Python, which has its thread's state at hand, asking the loader.
+FASTDISPATCH_INLINE ThreadWatch& watch_of(detail::ThreadState& state) noexcept {
+  if (state.array_watch == nullptr) [[unlikely]]
+    state.array_watch = &this_threads_watch();
+  return *static_cast<ThreadWatch*>(state.array_watch);
+}
+
+/// Leaves the thread in no call.
+void settle_thread(ThreadWatch& watch) noexcept;
 
 inline constinit std::atomic<bool> has_strays{false};
 
@@ -41,12 +60,12 @@ struct StraysSettled {
   FASTDISPATCH_INLINE ~StraysSettled() { settle_strays(); }
 };
 
-/// Surrounds it too if it is given tensors. A call with none is spared finding its thread.
+/// Surrounds it too if it is given tensors.
 class WatchedCall {
  public:
   /// Takes over the tensors of a stack that Python's arguments have just filled, and lends them
   /// back. The stack is cleared at the end.
-  explicit WatchedCall(Stack& stack);
+  WatchedCall(ThreadWatch& watch, Stack& stack);
   WatchedCall(const WatchedCall&) = delete;
   WatchedCall& operator=(const WatchedCall&) = delete;
   ~WatchedCall();
@@ -59,16 +78,38 @@ class WatchedCall {
   WatchedArguments owned_;
 };
 
-/// Surrounds C++ code that runs without the GIL, so that other threads do not settle what it uses.
+/// Surrounds it too if it is given none, so that nothing else settles the kept tensors that it
+/// uses.
 class OwnWatch {
  public:
-  OwnWatch() noexcept;
+  explicit OwnWatch(ThreadWatch& watch) noexcept
+      : watch_(watch), was_in_call_(std::exchange(watch.is_in_call, true)) {}
   OwnWatch(const OwnWatch&) = delete;
   OwnWatch& operator=(const OwnWatch&) = delete;
-  ~OwnWatch();
+  FASTDISPATCH_INLINE ~OwnWatch() {
+    watch_.is_in_call = was_in_call_;
+    if (watch_.has_others && !was_in_call_) [[unlikely]]
+      settle_thread(watch_);
+  }
+
+  bool is_outermost() const noexcept { return !was_in_call_; }
 
  private:
+  ThreadWatch& watch_;
   bool was_in_call_;
+};
+
+/// Surrounds C++ code that runs without the GIL, so that its threads find the call's arguments.
+class ParallelWatch {
+ public:
+  ParallelWatch();
+  ParallelWatch(const ParallelWatch&) = delete;
+  ParallelWatch& operator=(const ParallelWatch&) = delete;
+  ~ParallelWatch();
+
+ private:
+  OwnWatch own_;
+  std::vector<Tensor> outer_arguments_;
 };
 
 /// Surrounds a Python kernel or handler that C++ calls with the arguments on `stack`.
@@ -93,13 +134,17 @@ bool is_in_watched_call() noexcept;
 /// Keeps the tensor until it is next settled.
 void watch(const PythonTensor& tensor);
 
-/// A tensor that this thread watches, or a stray, for which `is_it(tensor, context)` holds. The
-/// test runs no Python code. Null if there is none.
-Tensor find_watched(bool (*is_it)(const PythonTensor&, void*), void* context);
+/// This thread's tensors include the strays.
+enum class Watcher : std::uint8_t { ThisThread, OtherThreads };
+
+/// A watched tensor for which `is_it(tensor, context)` holds. The test runs no Python code. Null if
+/// there is none.
+Tensor find_watched(Watcher watcher, bool (*is_it)(const PythonTensor&, void*), void* context);
 
 template <class Test>
-Tensor find_watched(Test is_it) {
+Tensor find_watched(Watcher watcher, Test is_it) {
   return find_watched(
+      watcher,
       [](const PythonTensor& tensor, void* test) { return (*static_cast<Test*>(test))(tensor); },
       &is_it);
 }

@@ -122,7 +122,7 @@ FASTDISPATCH_INLINE PyObject* dispatch(OpObject& op, const Entrance* via, const 
   } else if (step->body != nullptr && ready.is_unconverted && via == nullptr) {
     out = call_kernel(step->body, ready.given);
   } else if (step->typed != nullptr) {
-    out = run_cpp_step(op, *step, arguments, ready.keys).release();
+    out = run_cpp_step(state, op, *step, arguments, ready.keys).release();
   } else {
     return go_on(step, Chain(pin.table(), ready.keys));
   }
@@ -287,7 +287,7 @@ PyObject* run_step(const Step& step, const BoundCall& call, Word backend, Thread
   const HandledScope handled(scope.stack(), keeps_form
                                                 ? HandledCall{call.op.impl, call.form, false, &kept}
                                                 : HandledCall());
-  return run_cpp_step(call.op, step, call.arguments, backend, &kept).release();
+  return run_cpp_step(state, call.op, step, call.arguments, backend, &kept).release();
 }
 
 }  // namespace fastdispatch::python

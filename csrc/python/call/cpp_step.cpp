@@ -47,8 +47,8 @@ template <class Base>
 
 }  // namespace
 
-Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* arguments, Word backend,
-                 const KeptResult* kept) {
+Ref run_cpp_step(detail::ThreadState& state, const OpObject& op, const Step& step,
+                 PyObject* const* arguments, Word backend, const KeptResult* kept) {
   drain_decrefs();  // in case the main thread, which is asked to, is blocked
   const StraysSettled strays;
   Stack stack;
@@ -61,9 +61,11 @@ Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* argument
     return read_results(stack, backend);
   };
   try {
-    if (!op.parameters->takes_tensors)
+    if (!op.parameters->takes_tensors) {
+      const OwnWatch watch(watch_of(state));
       return results(detail::run_boxed_step(*op.impl, step, stack, backend));
-    const WatchedCall watched(stack);
+    }
+    const WatchedCall watched(watch_of(state), stack);
     return results(op.parameters->writes ? run_writing_step(*op.impl, step, stack, backend)
                                          : detail::run_boxed_step(*op.impl, step, stack, backend));
   } catch (const ArrayError<BufferError>& error) {
@@ -75,7 +77,7 @@ Ref run_cpp_step(const OpObject& op, const Step& step, PyObject* const* argument
 
 bool run_without_gil(const Op& op, Stack& stack, const Step& step, Word backend) {
   if (!holds_gil()) return step.boxed(op, stack, step, backend);
-  const OwnWatch watch;
+  const ParallelWatch watch;
   // Making a view needs the GIL. An array that has none is an error only if the kernel looks.
   for (const Value& value : stack)
     detail::for_each_tensor(value,

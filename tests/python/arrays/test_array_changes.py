@@ -130,6 +130,68 @@ def test_a_view_that_cpp_made_keeps_its_base(kernels):
     assert base() is None
 
 
+def test_an_ndarray_that_cpp_made_keeps_storage_that_torch_replaced(kernels):
+    x = ones("torch")
+    storage = weakref.ref(x.untyped_storage())
+    kernels.keep_bits(x)
+    view = kernels.get_kept()
+    for _ in range(3):
+        x.data = x.clone()
+        with pytest.raises(BufferError, match="resized or given other memory"):
+            kernels.use_kept()
+    kernels.drop_kept()
+    assert storage() is not None
+    assert view.view(np.float32).tolist() == [1] * 6
+    del view
+    assert storage() is None
+
+
+def test_a_call_with_no_tensors_goes_on_using_a_kept_one_while_it_views_another(kernels):
+    class Producer:
+        def __dlpack__(self, **options):
+            return np.ones(1).__dlpack__(**options)
+
+    x = ones("numpy")
+    base = weakref.ref(x)
+    kernels.keep(x)
+    kernels.keep_also(Producer())
+    view = kernels.slice_kept_after_another()
+    kernels.drop_kept()
+    del x
+    assert base() is not None
+    assert view.tolist() == [1]
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_view_that_a_kernels_thread_made_keeps_its_base(kernels, library, is_kept):
+    x = ones(library).flatten()
+    base = weakref.ref(x)
+    if is_kept:
+        kernels.keep(x)
+        kernels.keep_slice_of_kept_in_thread()
+    else:
+        kernels.keep_slice_in_thread(x)
+    del x
+    assert base() is not None
+    assert kernels.use_kept() == [3, 1]
+    kernels.drop_kept()
+    assert base() is None
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize(("start", "size"), [(2, 6), (0, 4), (0, 8), (3, 2)])
+def test_a_blob_may_reach_beyond_an_array_that_it_overlaps(kernels, library, start, size):
+    part = kernels.part_of_arena(ones(library), 2, 2)
+    assert kernels.part_of_arena(part, start, size).tolist() == list(range(start, start + size))
+
+
+def test_a_read_only_part_does_not_make_a_larger_blob_read_only(kernels):
+    part = kernels.part_of_arena(ones("numpy"), 2, 2)
+    part.flags.writeable = False
+    assert kernels.part_of_arena(part, 0, 8).flags.writeable
+
+
 def test_a_view_of_a_read_only_array_is_read_only(kernels):
     assert not kernels.slice(np.frombuffer(bytes(16), np.float32), 0).flags.writeable
 

@@ -99,7 +99,7 @@ def test_a_write_is_noticed_before_the_kernel_calls_python(cpp, define):
     assert versions == [1]
 
 
-@pytest.mark.parametrize("keep", ["keep", "keep_slice"])
+@pytest.mark.parametrize("keep", ["keep", "keep_slice", "keep_slice_in_thread"])
 @pytest.mark.parametrize("way", ["direct", "slice", "typed", "typed slice", "boxed"])
 def test_a_write_to_a_kept_tensor_is_noticed(kernels, keep, way):
     x = torch.ones(4)
@@ -120,7 +120,7 @@ def test_a_write_by_an_extensions_own_function_is_noticed(kernels, library_path)
     assert (exchange(8), x.tolist()) == (7, [8, 7])
 
 
-@pytest.mark.parametrize("way", ["direct", "typed"])
+@pytest.mark.parametrize("way", ["direct", "slice", "typed", "typed slice"])
 def test_a_tensor_that_cpp_made_and_kept_has_one_counter(kernels, way):
     kernels.keep_copy(torch.ones(2))
     first, second = kernels.get_kept(), kernels.get_kept()
@@ -133,6 +133,23 @@ def test_a_tensor_that_cpp_made_and_kept_has_one_counter(kernels, way):
     with noticed(first):
         kernels.slice_kept().add_(1)
     assert first.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("way", ["direct", "slice", "typed"])
+def test_a_write_to_numpys_memory_that_torch_was_handed_is_noticed(kernels, way):
+    kernels.keep_slice_for_torch(torch.ones(2).numpy())
+    x = kernels.get_kept()
+    with noticed(x):
+        kernels.use_kept(way)
+    with noticed(x):
+        kernels.get_kept().add_(1)
+    assert x.tolist() == [1, 2]
+
+
+def test_a_blob_shares_the_counter_of_a_tensor_that_it_overlaps(kernels):
+    part = kernels.part_of_arena(torch.ones(1), 2, 2)
+    with noticed(part):
+        kernels.part_of_arena(part, 0, 8).add_(0)
 
 
 @pytest.mark.filterwarnings("ignore")

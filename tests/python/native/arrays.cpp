@@ -169,6 +169,31 @@ fd::Tensor slice_kept() { return slice(kept, 0); }
 fd::Tensor get_kept() { return kept; }
 void drop_kept() { kept = {}; }
 
+fd::Tensor also_kept;
+
+void keep_also(const fd::Tensor& x) { also_kept = x; }
+
+/// Viewing the second tensor may run Python, after which the first must still count as in use.
+fd::Tensor slice_kept_after_another() {
+  auto* const first = reinterpret_cast<float*>(first_byte(kept));
+  static_cast<void>(std::exchange(also_kept, {}).can_view());
+  return fd::Tensor::from_blob(first, {1});
+}
+
+void keep_slice_in_thread(const fd::Tensor& x) { kept = slice_in_thread(x, 0); }
+void keep_slice_of_kept_in_thread() { kept = slice_in_thread(kept, kept.ndim() - 1); }
+
+void keep_slice_for_torch(const fd::Tensor& x) {
+  kept = fd::Tensor::from_blob(reinterpret_cast<float*>(first_byte(x)), {x.numel()}, "torch");
+}
+
+/// Memory that no array owns. `x` is in use meanwhile, and gives the backend.
+fd::Tensor part_of_arena(const fd::Tensor& x, std::int64_t start, std::int64_t size) {
+  static std::array<float, 8> arena{0, 1, 2, 3, 4, 5, 6, 7};
+  static_cast<void>(x.can_view());
+  return fd::Tensor::from_blob(arena.data() + start, {size}, x.keys());
+}
+
 void fail(const std::string& kind) {
   if (kind == "invalid_argument") throw std::invalid_argument(kind);
   if (kind == "domain_error") throw std::domain_error(kind);
@@ -229,6 +254,12 @@ FASTDISPATCH_LIBRARY(arrays, lib) {
   add<&slice_kept>(lib, "slice_kept() -> Tensor");
   add<&get_kept>(lib, "get_kept() -> Tensor");
   add<&drop_kept>(lib, "drop_kept() -> ()");
+  add<&keep_also>(lib, "keep_also(Tensor x) -> ()");
+  add<&slice_kept_after_another>(lib, "slice_kept_after_another() -> Tensor");
+  add<&keep_slice_in_thread>(lib, "keep_slice_in_thread(Tensor x) -> ()", no_gil);
+  add<&keep_slice_of_kept_in_thread>(lib, "keep_slice_of_kept_in_thread() -> ()", no_gil);
+  add<&keep_slice_for_torch>(lib, "keep_slice_for_torch(Tensor x) -> ()");
+  add<&part_of_arena>(lib, "part_of_arena(Tensor x, int start, int size) -> Tensor");
   add<&fail>(lib, "fail(str kind) -> ()", no_gil);
   add<&twice>(lib, "twice(SymInt n) -> int");
   add<&twice>(lib, "twice_without_gil(SymInt n) -> int", no_gil);

@@ -51,6 +51,7 @@ struct ThreadState : CallState {
   // The part of the thread's stack in which a call need not check for overflow. It is empty until
   // the thread's first pin.
   StackRange room{};
+  void* array_watch = nullptr;  // the Python module's record of the arrays in use
 };
 
 #if defined(__linux__) && (defined(__x86_64__) || defined(__aarch64__))

@@ -66,6 +66,10 @@ def tie_to_base(base: Any, made: Any, address: int) -> Any:
             return made
         if made.data_ptr() != address:
             return made  # a backend's from_dlpack made a copy
+        last = sum((size - 1) * step for size, step in zip(made.shape, made.stride(), strict=True))
+        if not holds(storage, address, address + (last + 1) * made.itemsize):
+            # The storage is only a part of some larger memory, such as an arena of C++'s.
+            return made if base.is_inference() else with_counter(base, made)
         offset, rest = divmod(address - storage.data_ptr(), made.itemsize)
         if rest:
             raise BufferError("C++ made a view that is not aligned in its storage; return a copy")
