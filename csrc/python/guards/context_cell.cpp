@@ -58,6 +58,14 @@ void watch_thread_starts([[maybe_unused]] PyObject* callback) {
 #endif
 }
 
+PyObject* look_up_cell() noexcept {
+  PyObject* value = nullptr;
+  PyContextVar_Get(context_variable, nullptr, &value);  // it fails only for what is no variable
+  if (value == nullptr) return Py_None;
+  Py_DECREF(value);  // the context still holds it
+  return value;
+}
+
 ContextCell& write_cell() {
   auto& old = const_cast<ContextCell&>(read_cell());
   if (&old != &kEmptyCell && is_unshared(old)) [[likely]]

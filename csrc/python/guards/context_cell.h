@@ -29,12 +29,14 @@ inline constinit PyObject* context_variable = nullptr;
 inline constinit PyTypeObject* cell_type = nullptr;
 inline constexpr ContextCell kEmptyCell{};
 
+/// The variable's value, borrowed, or None.
+PyObject* look_up_cell() noexcept;
+
 /// Good until Python code runs.
 FASTDISPATCH_INLINE const ContextCell& read_cell() noexcept {
-  PyObject* value = nullptr;
-  PyContextVar_Get(context_variable, nullptr, &value);  // it fails only for what is no variable
-  if (value == nullptr) return kEmptyCell;
-  Py_DECREF(value);  // the context still holds it
+  PyObject* value = cached_value(context_variable);
+  if (value == nullptr) [[unlikely]]
+    value = look_up_cell();
   // Anyone who lists a context's variables can set ours to anything.
   return Py_IS_TYPE(value, cell_type) ? *reinterpret_cast<ContextCell*>(value) : kEmptyCell;
 }

@@ -60,6 +60,23 @@ inline ContextPosition context_position() noexcept {
   return {thread->id, thread->context_ver, thread->context};
 }
 
+/// What a context variable has cached for the current context, borrowed, or null. This is the first
+/// test in PyContextVar_Get, at less than half of the cost of calling that.
+FASTDISPATCH_INLINE PyObject* cached_value([[maybe_unused]] PyObject* variable) noexcept {
+#if PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
+  struct Layout {  // as in pycore_context.h
+    PyObject head;
+    PyObject *name, *fallback, *cached;
+    std::uint64_t thread, switches;
+  };
+  const ContextPosition position = context_position();
+  const auto& layout = *reinterpret_cast<const Layout*>(variable);
+  if (layout.thread == position.thread && layout.switches == position.switches) [[likely]]
+    return layout.cached;
+#endif
+  return nullptr;
+}
+
 /// An address that stands for the innermost running generator or coroutine, or null if none runs.
 inline const void* running_generator() noexcept {
   const _PyErr_StackItem* const item = PyThreadState_Get()->exc_info;
