@@ -32,18 +32,18 @@ class LocalKeys(NamedTuple):
 class State(_core.StateBase):
     """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
-    __slots__ = ("_excluded", "_has_enabled", "_included", "_modes")
+    __slots__ = ("_barred", "_has_enabled", "_included", "_modes")
 
     def __init__(
         self, included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], has_enabled: bool = True
     ) -> None:
         self._modes = modes  # innermost first
         self._included = included
-        self._excluded = excluded
+        self._barred = excluded
         self._has_enabled = has_enabled  # among `_included`, which older pickles do not say
 
     def __repr__(self) -> str:
-        return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
+        return f"<state: included {self._included}, excluded {self._barred}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         from ._workers.kernel_manifest import KernelCheck
@@ -52,11 +52,18 @@ class State(_core.StateBase):
             return _reduce_for_worker(self)  # joblib's pools have a pickler of their own
         # Our own modes serve a running job, and must not be stored.
         modes = tuple(mode for mode in self._modes if type(mode) not in (KernelCheck, _InForm))
-        return load_state, (self._included, self._excluded, modes, self._has_enabled)
+        return load_state, (self._included, self._barred, modes, self._has_enabled)
+
+    @property
+    def _excluded(self) -> KeySet:
+        """Only entering reads this, before it changes anything, so a mode can refuse here."""
+        for mode in _core.active_modes():
+            mode._before_state(self._modes)
+        return self._barred
 
     def _inside(self, mode: Mode) -> "State":
         """Return this state with one more mode, outside its own."""
-        return State(self._included, self._excluded, (*self._modes, mode), self._has_enabled)
+        return State(self._included, self._barred, (*self._modes, mode), self._has_enabled)
 
 
 class _InForm(Mode):
@@ -80,7 +87,7 @@ def load_state(
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
     from ._workers.kernel_manifest import KernelManifest
 
-    parts = state._included, state._excluded, state._modes, state._has_enabled
+    parts = state._included, state._barred, state._modes, state._has_enabled
     return _load_in_worker, (KernelManifest(), *parts)
 
 
@@ -125,7 +132,8 @@ def current_state(*innermost: Mode) -> State:
     """Return the state now, with these modes inside its own."""
     _teach_process_pools()
     included, excluded, off, enabled = _core.local_keys()
-    modes = (*innermost, *(mode for mode in _core.active_modes() if type(mode) is not _InForm))
+    outer = (mode._as_captured() for mode in _core.active_modes() if type(mode) is not _InForm)
+    modes = (*innermost, *outer)
     return State((included - off) | enabled, excluded | off, modes)
 
 

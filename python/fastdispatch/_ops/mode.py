@@ -24,3 +24,10 @@ class Mode(_core.ModeBase):
         down the chain.
         """
         raise NotImplementedError(f"{type(self).__name__} must define dispatch(op, args, kwargs)")
+
+    def _as_captured(self) -> Mode:
+        """Return the mode that a state which is captured now enters in this one's place."""
+        return self
+
+    def _before_state(self, modes: tuple[Mode, ...]) -> None:
+        """Raise to keep a state with those modes from being entered, which turns this one off."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any, NoReturn, final
 
 from .._base.origin import caller_frame
 from .._ops.op import Op
@@ -68,6 +68,17 @@ class Graph:
         from .passes.decompose import decompose
 
         return Graph(decompose(self._program, ops))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Graph cannot be pickled. Send the function instead, and trace it where it is needed."
+        )
+
+    def __copy__(self) -> Graph:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self
 
     def __repr__(self) -> str:
         return f"<graph of {self._program.name}: {len(self.nodes)} nodes>"

@@ -54,10 +54,17 @@ def _members(holder: Any) -> Iterator[tuple[Any, Any]]:
         yield from list(dict.items(holder))
     elif issubclass(kind, list | tuple):
         yield from enumerate(list(holder))
+    yield from attributes_of(holder).items()
+
+
+def attributes_of(holder: object) -> dict[str, Any]:
+    """Return what it has in its ``__dict__`` and its slots."""
     state = object.__getstate__(holder)
+    found: dict[str, Any] = {}
     for attributes in state if type(state) is tuple else (state,):
         if type(attributes) is dict:
-            yield from list(attributes.items())
+            found.update(attributes)
+    return found
 
 
 def contents_of(root: object) -> dict[Path, Any]:
@@ -76,16 +83,18 @@ def contents_of(root: object) -> dict[Path, Any]:
     return found
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(each) for each in code.co_consts if type(each) is CodeType)
+def names_in(code: CodeType) -> set[str]:
+    """Return the globals and attributes that it, or a function inside it, names."""
+    inner = (names_in(each) for each in code.co_consts if type(each) is CodeType)
     return set(code.co_names).union(*inner)
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
+    """Whether the module of that name is Python's own, or a well-known library's."""
     return str(module).partition(".")[0] in _LIBRARIES
 
 
-def not_reached(wanted: list[Any], *roots: object) -> list[Any]:
+def not_reached(wanted: list[Any], *roots: object, in_libraries: bool = False) -> list[Any]:
     """Return those of ``wanted`` that code which starts from the roots has no way to name.
 
     After a function has returned, these are the objects that it made for itself.
@@ -102,9 +111,9 @@ def not_reached(wanted: list[Any], *roots: object) -> list[Any]:
             seen[id(each)] = each
             missing.pop(id(each), None)
             if kind is FunctionType:
-                names |= (own := _names_in(each.__code__))
+                names |= (own := names_in(each.__code__))
                 pending += (each.__closure__, each.__defaults__, each.__kwdefaults__, vars(each))
-                if not _is_library(each.__globals__.get("__name__")):
+                if not is_library(each.__globals__.get("__name__")):
                     pending += map(each.__globals__.get, own)
             elif issubclass(kind, type):
                 namespaces.append(vars(each))
@@ -113,7 +122,8 @@ def not_reached(wanted: list[Any], *roots: object) -> list[Any]:
                 namespace = object.__getattribute__(
                     each, "__dict__"
                 )  # vars() would load a lazy one
-                namespaces += [] if _is_library(namespace.get("__name__")) else [namespace]
+                if in_libraries or not is_library(namespace.get("__name__")):
+                    namespaces.append(namespace)
             elif not issubclass(kind, _core.OpBase | FrameType):
                 pending += gc.get_referents(each)
                 pending += [owner_of(each)] if _core.is_array(each) else []

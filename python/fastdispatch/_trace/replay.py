@@ -14,6 +14,7 @@ from .effects import effects_of, is_default
 from .program import Program, names_of, results_of
 from .steps import Check, GuardError, Node, Value
 from .trees import children, is_branch, leaves, leaves_as_in, map_leaves, rebuild
+from .variables import call_with
 
 
 def _unpack(pattern: object, subject: str, tree: object) -> list[Any]:
@@ -128,8 +129,10 @@ class Replay:
             for index, tree in by_index(node.op, node.args, node.kwargs)
         ]
         guards = node._guards
-        words = (guards[0]._word, guards[1]._word, guards.replace) if guards else (0, 0, False)
+        words = (guards[0]._word, guards[1]._word, False) if guards else (0, 0, False)
         function = _core.in_form(node.op, node._form) if effects_of(node.op).has_body else node.op
+        if guards and guards.settings:
+            function = partial(call_with, guards.settings, function)
         return self._call(function, operands, tuple(node.kwargs), words)
 
 

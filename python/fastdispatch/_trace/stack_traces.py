@@ -9,10 +9,10 @@ Frames = tuple[tuple[CodeType, int], ...]
 _PACKAGE = __file__.removesuffix("stack_traces.py")[: -len("_trace/")]
 
 
-def record_frames(outermost: FrameType | None) -> Frames:
-    """Return the stack between the caller and ``outermost``, which are both left out."""
+def record_frames(outermost: FrameType | None, depth: int = 2) -> Frames:
+    """Return the stack from ``depth`` frames up to just inside ``outermost``."""
     frames = []
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(depth)
     while frame is not None and frame is not outermost:
         frames.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, final
 
 from .._base.keys import KeySet
@@ -15,12 +16,23 @@ class GuardError(ValueError):
     __module__ = "fastdispatch"
 
 
+class Setting:
+    """A context variable, the value that the traced function found in it, and the one it set."""
+
+    __slots__ = ("found", "value", "variable")
+
+    def __init__(self, variable: ContextVar[Any], found: object, value: object) -> None:
+        self.variable = variable
+        self.found = found
+        self.value = value
+
+
 class Guards(NamedTuple):
     """What the guards that were entered inside the traced function add up to."""
 
     included: KeySet
     excluded: KeySet
-    replace: bool  # they take the place of the caller's guards, as a captured state does
+    settings: tuple[Setting, ...] = ()
 
 
 class Sample(NamedTuple):
@@ -34,8 +46,9 @@ class Sample(NamedTuple):
 def sample_of(real: object) -> Sample:
     """Describe an argument or a result."""
     shape = getattr(real, "shape", None)
-    plain_shape = tuple(shape) if isinstance(shape, (tuple, list)) else None
-    return Sample(type(real), plain_shape, getattr(real, "dtype", None))
+    if type(shape) is not tuple:
+        shape = tuple(shape) if isinstance(shape, (tuple, list)) else None
+    return tuple.__new__(Sample, (type(real), shape, getattr(real, "dtype", None)))  # quicker
 
 
 class Value:

@@ -9,7 +9,7 @@ from .._ops.op import Op
 from .constants import Constants
 from .containers import Containers
 from .effects import Effects, is_default
-from .objects import is_mutable, is_scalar
+from .objects import is_scalar
 from .stand_ins import Traced, hides_stand_in, innermost
 from .steps import Value, sample_of
 from .trees import (
@@ -48,7 +48,7 @@ class TracedCall:
         self._trace, self._op, self._effects = trace, op, effects
         self._lent: dict[int, tuple[Any, Value]] = {}
         self._copies: dict[int, tuple[Any, list[Any], Any]] = {}  # with its items and its source
-        self._objects: list[object] = []  # mutable constants that are no arrays
+        self._objects: list[object] = []  # constants that are no arrays
         self._written: list[Any] = []
         self._to_take_back: list[Any] = []
 
@@ -73,6 +73,8 @@ class TracedCall:
             reals.append(real)
             if whole is None and index in effects.written:
                 self._written.append(real)
+        if self._objects:
+            self._trace.constants.before_call(self._objects, not effects.is_pure)
         for container, _ in self._lent.values():
             fill(container, rebuild(container, *map(self._real, children(container))))
             self._to_take_back.append(container)
@@ -121,8 +123,7 @@ class TracedCall:
                 f"cannot trace a call of {self._op.name} with a stand-in inside a "
                 f"{type(leaf).__name__}. Pass it in a list, a tuple, a named tuple or a dict."
             )
-        if is_mutable(leaf) and not _core.is_array(leaf):
-            constants.before_call(leaf)
+        if not _core.is_array(leaf):
             self._objects.append(leaf)
         return leaf
 
@@ -145,12 +146,12 @@ class TracedCall:
                     "does not declare it writes. Use mutates=, or Any(a!) in its schema."
                 )
         constants = self._trace.constants
+        written, is_random = leaves(tuple(self._written)), self._effects.is_random
         # A random op changes the generator that it is given, and no schema says so.
-        generators = self._objects if self._effects.is_random else []
-        for leaf in (*leaves(tuple(self._written)), *generators):
+        generators = [each for each in self._objects if is_random and not callable(each)]
+        for leaf in (*written, *generators):
             constants.note_write(leaf)
-        for holder in self._objects:
-            constants.after_call(holder)
+        constants.after_call(self._objects, written, is_random)
 
     def receive(self, real: object) -> tuple[Any, Any]:
         """Give the lent containers stand-ins. Return a nested result's values and stand-ins."""

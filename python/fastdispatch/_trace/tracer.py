@@ -4,12 +4,14 @@ import gc
 import operator
 import sys
 from collections.abc import Callable
+from contextvars import copy_context
 from enum import Enum
 from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from .. import _core
+from .._base.keys import KeySet
 from .._ops.mode import Mode
 from .._ops.op import Op
 from .actions import ACT
@@ -17,7 +19,7 @@ from .bytecode import may_compare_identity
 from .checks import key_of, read
 from .constants import Constants
 from .containers import Containers
-from .effects import effects_of
+from .effects import Effects, effects_of
 from .objects import SCALARS, contents_of, is_mutable
 from .program import Program, parameter_names
 from .stack_traces import Frames, is_users, record_frames
@@ -25,6 +27,7 @@ from .stand_ins import Dimension, Shape, StandIn, Traced, hides_stand_in, innerm
 from .steps import Aspect, Check, Guards, Node, Step, Value, sample_of
 from .traced_call import TracedCall
 from .trees import check_size, is_branch, map_leaves
+from .variables import Variables
 
 
 class Tracer(Mode):
@@ -51,6 +54,8 @@ class Tracer(Mode):
         self._outermost: FrameType | None = None  # only while the function runs
         self._start = _core.include()  # marks the place, among the guards, where it began
         self._cpp_included, self._cpp_excluded = _core.cpp_guards()
+        self._variables = Variables()
+        self._usual_class: type | None = None  # of the last result that got a plain stand-in
         self._was_collecting = _core.is_collecting()
         if _core.note_collection not in gc.callbacks:
             gc.callbacks.append(_core.note_collection)
@@ -84,7 +89,7 @@ class Tracer(Mode):
 
     def _end(self) -> None:
         self.is_running = False
-        self._outermost = None
+        self._outermost = self._variables.mapping = None
         self.containers.restore(self._final_real_of)
 
     def _refuse_caught_errors(self) -> None:
@@ -109,19 +114,57 @@ class Tracer(Mode):
         """Return the result of a call on real values."""
         return op(*args, **kwargs)
 
-    def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Record the call."""
+    def _as_captured(self) -> Mode:
+        return _Resumed(self, self._guards_in(None))
+
+    def _before_state(self, modes: tuple[Mode, ...]) -> None:
+        if any(type(each) is _Resumed and each.tracer is self for each in modes):
+            return
+        if self._is_recording() and get_ident() == self._thread:
+            self.failure = "RuntimeError from entering a state"
+            raise RuntimeError(
+                "cannot trace a function that enters a state which was captured outside it: that "
+                "would hide its ops from the trace. Enter the state around `trace` and the replay."
+            )
+
+    def _is_recording(self) -> bool:
         # A kernel may call from a thread, greenlet or context of its own, a task or a captured
         # state may outlive the trace, and the collector runs finalisers.
-        if self._is_in_call or not self.is_running or _core.is_collecting() > self._was_collecting:
+        return (
+            self.is_running
+            and not self._is_in_call
+            and _core.is_collecting() <= self._was_collecting
+        )
+
+    def _guards_in(self, resumed: "_Resumed | None") -> Guards | None:
+        """Return the function's own guards, also inside a state that it has captured."""
+        since = _core.guards_since(resumed or self._start, self._cpp_included, self._cpp_excluded)
+        outer = resumed.guards if resumed else None
+        if since is None:
+            return outer
+        included, excluded, _ = since
+        if outer is None:
+            return Guards(included, excluded)
+        kept = outer.included
+        if _backends(included):  # the innermost one wins
+            kept -= _backends(kept)
+        return Guards(included | (kept - excluded), excluded | (outer.excluded - included))
+
+    def dispatch(
+        self,
+        op: Op[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        resumed: "_Resumed | None" = None,
+    ) -> Any:
+        """Record the call."""
+        if not self._is_recording():
             return NotImplemented
         effects = effects_of(op)
         if get_ident() != self._thread:
             return NotImplemented if effects.is_pure else self._refuse_other_thread(op)
-        guards = _core.guards_since(self._start, self._cpp_included, self._cpp_excluded)
-        node = Node(op, (), {}, guards and Guards(*guards), record_frames(self._outermost))
-        if effects.has_body:
-            node._form = _core.current_form(op)
+        node = self._node_for(op, resumed)
+        node._form = _core.current_form(op) if effects.has_body else None
         try:
             self._is_in_call = True
             reals = self._plain_call(node, args) if effects.is_pure and not kwargs else None
@@ -132,11 +175,13 @@ class Tracer(Mode):
                 (node.args, node.kwargs), real_call = call.take_apart(args, kwargs)
                 real = self.call(op, *real_call)
                 call.note_writes()
+            if gc.get_referents(copy_context())[-1] is not self._variables.mapping:
+                self._variables.update(is_after_op=True)
             self.steps.append(node)
             if effects.written:
                 self._first_write_after[self._moment] = len(self.steps) - 1
                 self._moment = len(self.steps)
-            if call is not None or is_branch(real):
+            if call is not None or (type(real) is not self._usual_class and is_branch(real)):
                 call = call or TracedCall(self, op, effects)
                 node._parts, shown = call.receive(real if effects.returns else None)
                 if node._parts is not None:
@@ -146,19 +191,33 @@ class Tracer(Mode):
             raise
         finally:
             self._is_in_call = False
-        if not effects.returns:
-            return real
+        return self._leaf_result(node, real, effects) if effects.returns else real
+
+    def _leaf_result(self, node: Node, real: object, effects: Effects) -> object:
+        if type(real) is self._usual_class and not effects.may_return_none:
+            node._sample = sample_of(real)
+            return StandIn(self, node, real)
         node._sample = sample_of(innermost(real))
         return self.result(node, real, effects.may_return_none)
 
+    def _node_for(self, op: Op[..., Any], resumed: "_Resumed | None") -> Node:
+        guards, variables = None, self._variables
+        if resumed or _core.guards_since(self._start, self._cpp_included, self._cpp_excluded):
+            guards = self._guards_in(resumed)
+        if gc.get_referents(copy_context())[-1] is not variables.mapping:
+            variables.update(is_after_op=False)
+        if variables.settings:
+            guards = (guards or Guards(KeySet(), KeySet()))._replace(settings=variables.settings)
+        return Node(op, (), {}, guards, record_frames(self._outermost, 3))
+
     def _plain_call(self, node: Node, args: tuple[Any, ...]) -> list[Any] | None:
-        """Most calls have only stand-ins and scalars, and need none of a `TracedCall`'s work."""
+        """Most calls have only stand-ins and simple constants, and need no `TracedCall`."""
         values, reals = [], []
         for each in args:
             if type(each) is StandIn and each._tracer is self:
                 values.append(each._value)
                 reals.append(each._real)
-            elif type(each) in SCALARS:
+            elif type(each) in SCALARS or self.constants.see_again(each):
                 values.append(each)
                 reals.append(each)
             else:
@@ -232,7 +291,34 @@ class Tracer(Mode):
             issubclass(kind, _SINGLETONS) and may_compare_identity(record_frames(self._outermost))
         ):
             return self.check(value, "value", real)
-        return (number_class(kind) or StandIn)(self, value, real)
+        number = number_class(kind)
+        if number is None and not issubclass(kind, (*_SINGLETONS, str, complex)):
+            self._usual_class = kind
+        return (number or StandIn)(self, value, real)
+
+
+class _Resumed(Mode):
+    """Stands for a tracer in a captured state, whose guards include those of the trace's caller."""
+
+    _needs_every_call = True
+
+    def __init__(self, tracer: Tracer, guards: Guards | None) -> None:
+        self.tracer = tracer
+        self.guards = guards  # the function's own, when it captured the state
+
+    def _as_captured(self) -> Mode:
+        return _Resumed(self.tracer, self.tracer._guards_in(self))
+
+    def _before_state(self, modes: tuple[Mode, ...]) -> None:
+        self.tracer._before_state(modes)
+
+    def dispatch(self, op: Op[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record the call."""
+        return self.tracer.dispatch(op, args, kwargs, self)
+
+
+def _backends(keys: KeySet) -> KeySet:
+    return KeySet(*(key for key in keys if not _core.key_info(key)[2]))
 
 
 _SINGLETONS = (bool, Enum, type)

@@ -1,5 +1,7 @@
 """The pass that inlines default kernels. It has no data, so it traces them on samples."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import NoneType
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,6 +12,7 @@ from ..._ops.op import Op
 from ..bytecode import may_test_for_none
 from ..effects import NUMBERS, effects_of, is_default
 from ..objects import is_mutable, is_scalar
+from ..parts import has_changed, is_iterator, is_opaque, parts_of, rewinders, shared_objects
 from ..program import Program, nodes_in, results_of, values_in
 from ..stack_traces import Frames
 from ..stand_ins import StandIn, number_class
@@ -109,11 +112,7 @@ def _trace_default_kernel(node: Node, args: Any, kwargs: Any, tracer: _DryTracer
 
     output = tracer.run(run, tuple(values), tuple(values))
     results = _match_results(node, output)
-    body = _Body(tracer.arguments, _with_none_checks(tracer.steps, results), results)
-    if guards and guards.replace:
-        for inner in nodes_in(body.steps):
-            inner._guards = (inner._guards or guards)._replace(replace=True)
-    return body
+    return _Body(tracer.arguments, _with_none_checks(tracer.steps, results), results)
 
 
 def _with_none_checks(steps: list[Step], results: dict[Value, Any]) -> list[Step]:
@@ -165,6 +164,26 @@ def _is_default_in_python(kernel: Kernel) -> bool:
     return kernel.key is None and kernel.in_force and kernel.function is not None
 
 
+@contextmanager
+def _without_draws(node: Node) -> Iterator[None]:
+    """Give up on a random op's kernel that draws by itself, and take its draws back."""
+    if not effects_of(node.op).is_random:
+        yield
+        return
+    kernels = [each.function for each in kernels_of(node.op) if _is_default_in_python(each)]
+    parts = parts_of([kernels, node.args, node.kwargs])
+    if any(is_iterator(each.part) or is_opaque(each.part) for each in parts.values()):
+        raise _UntraceableError("it may draw from what cannot be put back")
+    generators = rewinders((parts | parts_of(shared_objects())).values())
+    try:
+        yield
+    finally:
+        if used := [rewind for before, rewind in generators if has_changed(before)]:
+            for rewind in used:
+                rewind()
+            raise _UntraceableError("it draws without an op")
+
+
 class _Inliner(Rewriter):
     def __init__(self, ops: tuple[Op[..., Any], ...], written: set[int]) -> None:
         super().__init__()
@@ -193,8 +212,11 @@ class _Inliner(Rewriter):
     def _trace(self, node: Node) -> _Body | None:
         def trace() -> _Body:
             tracer = _DryTracer(self._knows_shapes, self._written)
-            return _trace_default_kernel(node, *self.current_call(node), tracer)
+            with _without_draws(node):
+                return _trace_default_kernel(node, *self.current_call(node), tracer)
 
+        if node._guards and node._guards.settings:
+            return None
         try:
             body = trace()
             # An object that each call makes anew would be shared by all replays, writes and all.

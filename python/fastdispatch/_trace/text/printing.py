@@ -110,7 +110,7 @@ def printable(text: str) -> str:
 
 def with_clause(guards: Guards) -> str:
     """Return the guards as the head of a ``with`` block."""
-    entered = ["captured_state"] if guards.replace else []
+    entered = [f"context({each.variable.name!r})" for each in guards.settings]
     for verb, keys in (("include", guards.included), ("exclude", guards.excluded)):
         if keys:
             entered.append(f"{verb}({', '.join(repr(key.name) for key in keys)})")
