@@ -32,18 +32,18 @@ class LocalKeys(NamedTuple):
 class State(_core.StateBase):
     """Captured guards and modes. Inside a ``with``, they stand in place of the current ones."""
 
-    __slots__ = ("_barred", "_has_enabled", "_included", "_modes")
+    __slots__ = ("_excluded", "_has_enabled", "_included", "_modes")
 
     def __init__(
         self, included: KeySet, excluded: KeySet, modes: tuple[Mode, ...], has_enabled: bool = True
     ) -> None:
         self._modes = modes  # innermost first
         self._included = included
-        self._barred = excluded
+        self._excluded = excluded
         self._has_enabled = has_enabled  # among `_included`, which older pickles do not say
 
     def __repr__(self) -> str:
-        return f"<state: included {self._included}, excluded {self._barred}, modes {self._modes}>"
+        return f"<state: included {self._included}, excluded {self._excluded}, modes {self._modes}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         from ._workers.kernel_manifest import KernelCheck
@@ -52,18 +52,16 @@ class State(_core.StateBase):
             return _reduce_for_worker(self)  # joblib's pools have a pickler of their own
         # Our own modes serve a running job, and must not be stored.
         modes = tuple(mode for mode in self._modes if type(mode) not in (KernelCheck, _InForm))
-        return load_state, (self._included, self._barred, modes, self._has_enabled)
+        return load_state, (self._included, self._excluded, modes, self._has_enabled)
 
-    @property
-    def _excluded(self) -> KeySet:
-        """Only entering reads this, before it changes anything, so a mode can refuse here."""
+    def _check(self) -> None:
+        """Let the modes that entering would turn off refuse it. C++ calls this if any is on."""
         for mode in _core.active_modes():
             mode._before_state(self._modes)
-        return self._barred
 
     def _inside(self, mode: Mode) -> "State":
         """Return this state with one more mode, outside its own."""
-        return State(self._included, self._barred, (*self._modes, mode), self._has_enabled)
+        return State(self._included, self._excluded, (*self._modes, mode), self._has_enabled)
 
 
 class _InForm(Mode):
@@ -87,7 +85,7 @@ def load_state(
 def _reduce_for_worker(state: State) -> tuple[Callable[..., State], tuple[object, ...]]:
     from ._workers.kernel_manifest import KernelManifest
 
-    parts = state._included, state._barred, state._modes, state._has_enabled
+    parts = state._included, state._excluded, state._modes, state._has_enabled
     return _load_in_worker, (KernelManifest(), *parts)
 
 

@@ -46,6 +46,8 @@ Ref modes_of(PyObject* state) {
 
 PyObject* enter_state(PyObject* self, PyObject*) noexcept {
   return entry_point([&] {
+    if ((synced_state().python.included & detail::kModes) != 0)
+      call_method(self, interned<"_check">());
     const auto keys_in = [&](PyObject* name) {
       const Ref keys = Ref::checked(PyObject_GetAttr(self, name));
       return detail::word_of(key_set_from_python(std::array{keys.get()}));

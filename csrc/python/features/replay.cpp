@@ -53,10 +53,8 @@ struct Replay::Frame {
 Replay::Replay(const std::vector<Described>& calls, std::size_t inputs, Operand result)
     : inputs_(inputs), result_(result) {
   calls_.reserve(calls.size());
-  for (const auto& [function, operands, keywords, included, excluded, replaces, refuse_none] :
-       calls)
-    calls_.push_back(
-        {function, keywords, refuse_none, operands, {}, {included, excluded, replaces, replaces}});
+  for (const auto& [function, operands, keywords, included, excluded, refuse_none] : calls)
+    calls_.push_back({function, keywords, refuse_none, operands, {}, {included, excluded}});
   plan_releases();
 }
 

@@ -16,7 +16,7 @@ class Replay {
   using Operand = std::int32_t;
   /// The function, its operands, their keywords or 0, the guard, and what refuses a result of None
   /// or 0.
-  using Described = std::tuple<Operand, std::vector<Operand>, Operand, Word, Word, bool, Operand>;
+  using Described = std::tuple<Operand, std::vector<Operand>, Operand, Word, Word, Operand>;
 
   /// The inputs fill the first registers, and each call's result the next.
   Replay(const std::vector<Described>& calls, std::size_t inputs, Operand result);

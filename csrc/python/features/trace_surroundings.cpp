@@ -57,8 +57,7 @@ PyObject* traced_guards(PyObject*, PyObject* const* given, Py_ssize_t count) noe
     const Effect sum = with_cpp_guards(guards_since(given[0]),
                                        {word_in_number(given[1]), word_in_number(given[2])});
     if (sum == Effect{}) return none();
-    return build_tuple(3, [&](std::size_t i) {
-      if (i == 2) return Ref::share(sum.replaces ? Py_True : Py_False);
+    return build_tuple(2, [&](std::size_t i) {
       return make_word(package.key_set_class, i == 0 ? sum.included : sum.excluded);
     });
   });

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from _weakref import ref  # weakref's own, without the time that importing it takes
+from functools import partial
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -80,9 +81,8 @@ def made_by_function(name: str, module: str, serial: int) -> Any:
     return op() if op is not None and newest == serial else None
 
 
-# The ids of the kernels that hold data and that no import registered. An id that is used again is
-# put right when its new owner is registered.
-late_kernels: set[int] = set()
+# The kernels that hold data and that no import registered, by their ids, while they live.
+late_kernels: dict[int, ref[object]] = {}
 
 
 def note_kernel(kernel: object) -> None:
@@ -91,9 +91,9 @@ def note_kernel(kernel: object) -> None:
         kernel.__closure__ or kernel.__defaults__ or kernel.__kwdefaults__
     )
     if is_bare or _module_being_imported(sys._getframe(1))[1] is not None:
-        late_kernels.discard(id(kernel))
-    else:
-        late_kernels.add(id(kernel))
+        late_kernels.pop(id(kernel), None)
+    elif type(kernel).__weakrefoffset__:
+        late_kernels[id(kernel)] = ref(kernel, partial(late_kernels.pop, id(kernel)))
 
 
 def birth_of(op: Any) -> Birth | None:

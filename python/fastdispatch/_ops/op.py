@@ -21,7 +21,6 @@ from .. import _core
 from .._base.keys import Key
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
-from .birth import Birth
 from .kernel_signature import parameters_taken
 from .reference import reduce_to_reference
 from .registration import Function, Registration, now_or_as_decorator
@@ -88,7 +87,8 @@ class Op(_core.OpBase, Generic[P, R]):
     __kwdefaults__ = _of_function("__kwdefaults__")
 
     if TYPE_CHECKING:
-        _birth: Birth
+        # An annotation would give the class an `__annotations__`, which hides the function's.
+        _birth = cast("Birth", ...)
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
         def below(self, layer: Key | str, /) -> Callable[P, R]: ...

@@ -78,7 +78,7 @@ class Replay:
         fn: Callable[..., Any],
         operands: list[int],
         keywords: tuple[str, ...] = (),
-        guards: tuple[int, int, bool] = (0, 0, False),
+        guards: tuple[int, int] = (0, 0),
     ) -> int:
         named = self._constant(keywords) if keywords else 0
         self._calls.append([self._constant(fn), operands, named, *guards, 0])
@@ -129,7 +129,7 @@ class Replay:
             for index, tree in by_index(node.op, node.args, node.kwargs)
         ]
         guards = node._guards
-        words = (guards[0]._word, guards[1]._word, False) if guards else (0, 0, False)
+        words = (guards[0]._word, guards[1]._word) if guards else (0, 0)
         function = _core.in_form(node.op, node._form) if effects_of(node.op).has_body else node.op
         if guards and guards.settings:
             function = partial(call_with, guards.settings, function)

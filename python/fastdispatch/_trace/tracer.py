@@ -142,7 +142,7 @@ class Tracer(Mode):
         outer = resumed.guards if resumed else None
         if since is None:
             return outer
-        included, excluded, _ = since
+        included, excluded = since
         if outer is None:
             return Guards(included, excluded)
         kept = outer.included
