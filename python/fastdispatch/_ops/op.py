@@ -22,6 +22,7 @@ from .. import _core
 from .._base.keys import Key
 from .._base.origin import caller_frame, origin_of
 from .._base.parameter_layout import Shape
+from .birth import Birth
 from .kernel_signature import parameters_taken
 from .reference import reduce_to_reference
 from .registration import Function, Registration, now_or_as_decorator
@@ -89,7 +90,7 @@ class Op(_core.OpBase, Generic[P, R]):
 
     if TYPE_CHECKING:
         # An annotation would give the class an `__annotations__`, which hides the function's.
-        _birth = cast("Birth", ...)
+        _birth = cast(Birth, ...)
 
         def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
         def below(self, layer: Key | str, /) -> Callable[P, R]: ...

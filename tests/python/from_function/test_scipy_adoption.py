@@ -64,7 +64,7 @@ def adopted():
     for part in ("linalg", "fft", "stats"):
         for name, function, signature in public_functions(importlib.import_module(f"scipy.{part}")):
             first = [p.name for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD][:1]
-            ops[part, name] = fd.op(name=f"scipy_{part}::{name}", dispatch_on=first)(function)
+            ops[part, name] = fd.op(name=f"adopt_{part}::{name}", dispatch_on=first)(function)
     yield ops
     for op in ops.values():
         op.remove()

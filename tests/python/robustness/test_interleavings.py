@@ -121,7 +121,7 @@ def as_tasks(jobs, turns):
     turns=st.lists(st.integers(0, 3), max_size=20),
     is_enabled=st.booleans(),
 )
-def test_each_sees_what_it_would_see_alone(world, schedule, programs, turns, is_enabled):
+def test_each_greenlet_sees_what_it_would_see_alone(world, schedule, programs, turns, is_enabled):
     (fd.enable if is_enabled else fd.disable)(world.layer)
     try:
         before = world.look(0)
