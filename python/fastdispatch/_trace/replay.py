@@ -48,6 +48,7 @@ class Replay:
         self._objects: list[object] = []
         self._calls: list[list[Any]] = []
         self._nodes: dict[int, Node] = {}
+        self._refusals: dict[str, int] = {}
         self._registers: dict[Value, int] = {}
         self._inputs = self._next_register = len(program.inputs)
         self._whole = program.whole
@@ -121,7 +122,9 @@ class Replay:
         for value in () if effects.may_return_none else results_of(node):
             if value._sample is not None and value._sample.kind is not NoneType:
                 call = self._calls[self._registers[value] - self._inputs]
-                call[-1] = self._constant(partial(_refuse_none, subject))
+                if subject not in self._refusals:
+                    self._refusals[subject] = self._constant(partial(_refuse_none, subject))
+                call[-1] = self._refusals[subject]
 
     def _call_op(self, node: Node) -> int:
         operands = [

@@ -27,6 +27,8 @@ struct Guards {
   // and a C++ guard copies the number that Python's had reached.
   std::uint64_t backend_serial = 0;
   bool ignores_enable = false;  // inside a captured state, which includes what was enabled then
+
+  friend bool operator==(const Guards&, const Guards&) noexcept = default;
 };
 
 /// What the handlers that are in the middle of a call add up to.
