@@ -122,7 +122,7 @@ def capture_state() -> State:
     and such a mode is left out.
     """
     if (op := _core.handled_op()) is None:
-        return current_state()
+        return current_state(*(mode for mode in _core.active_modes() if type(mode) is _InForm))
     return current_state(_InForm(op, _core.current_form(op)))
 
 

@@ -264,6 +264,23 @@ def test_a_state_that_a_handler_captures_takes_the_form_to_another_thread(make, 
                 assert op(*args, **kwargs) == repr((args, kwargs))
 
 
+def test_a_state_that_is_captured_inside_a_handlers_state_keeps_the_form(make):
+    class Relaying(fd.Mode):
+        def dispatch(self, op, args, kwargs):
+            def relay(state, hops):
+                with state, ThreadPoolExecutor(1) as pool:
+                    if hops == 0:
+                        return op(*args, **kwargs)
+                    return pool.submit(relay, fd.capture_state(), hops - 1).result()
+
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(relay, fd.capture_state(), 2).result()
+
+    op = make(lambda x, rng=None: x)
+    with Relaying():
+        assert op(1, rng=2) == repr(((1,), {"rng": 2}))
+
+
 def test_only_a_handlers_last_call_makes_not_implemented_a_result(namespace):
     op = fd.op(lambda x: x or NotImplemented, name=f"{namespace}::f", dispatch_on="x")
 
